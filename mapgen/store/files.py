@@ -1,0 +1,50 @@
+"""Writing so that a reader, or a crash, never sees half a file."""
+
+import errno
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from mapgen.errors import OutputError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
+    except PermissionError as error:
+        raise OutputError(
+            f"Cannot write {path}: it is read-only, or a program such as QGIS holds it open. "
+            "Close it and run the same command again."
+        ) from error
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise disk_full(path) from error
+        raise
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def disk_full(path: Path) -> OutputError:
+    return OutputError(f"Cannot write {path}: the disk is full. Free space and run the same command again.")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="\n")
+
+
+def fingerprint(*parts: object) -> str:
+    """A short name for inputs and settings, so that work done with others is never reused."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
