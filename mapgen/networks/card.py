@@ -1,9 +1,10 @@
 """Everything that is needed to use a model's weights."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from mapgen.config.architecture import Architecture
 from mapgen.config.base import Settings
 
 FORMAT_VERSION = 1
@@ -13,6 +14,8 @@ BUILDING, EDGE, ROAD = range(3)
 
 
 class Thresholds(Settings):
+    """A threshold of 1 is never passed: the model has not learned that class."""
+
     building: float = Field(0.5, gt=0, le=1)
     edge: float = Field(0.5, gt=0, le=1)
     road: float = Field(0.5, gt=0, le=1)
@@ -20,10 +23,23 @@ class Thresholds(Settings):
 
 class ModelCard(Settings):
     format_version: int = FORMAT_VERSION
+    architecture: Architecture = Architecture()
     bands: tuple[Literal["red"], Literal["green"], Literal["blue"]] = ("red", "green", "blue")
     resolution_m: PositiveFloat = 0.6
+    # The network sees (value - mean) / std, for values from 0 to 255.
+    mean: tuple[float, float, float] = (123.7, 116.3, 103.5)
+    std: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (58.4, 57.1, 57.4)
     thresholds: Thresholds = Thresholds()
     # Windows lie on a lattice of this size, and the network sees the halo around each.
-    window_px: PositiveInt = 512
-    halo_px: int = 32
-    stride_px: PositiveInt = 16
+    window_px: PositiveInt = 768
+    halo_px: NonNegativeInt = 32
+
+    @property
+    def stride_px(self) -> int:
+        return self.architecture.stride_px
+
+    @model_validator(mode="after")
+    def _windows_fit_the_stride(self) -> Self:
+        if self.window_px % self.stride_px or self.halo_px % self.stride_px:
+            raise ValueError(f"window_px and halo_px must be multiples of {self.stride_px}")
+        return self
