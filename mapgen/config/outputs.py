@@ -1,9 +1,16 @@
-"""Which files a map is written to, beside the standard ones."""
+"""Which files a map is written to, and what its report says."""
 
 from typing import Literal
 
 from mapgen.config.base import Settings
 
+Format = Literal["geoparquet", "flatgeobuf"]
+
 
 class OutputSettings(Settings):
-    formats: tuple[Literal["geoparquet", "flatgeobuf"], ...] = ()
+    formats: tuple[Format, ...] = ()
+    title: str = "Buildings and roads from aerial imagery"
+    note: str | None = None  # shown at the top of the report
+    # How the QGIS project finds imagery outside the output folder. "absolute" lets the folder move alone,
+    # and "relative" lets it move with the imagery, as when both are volumes of a container.
+    imagery_paths: Literal["absolute", "relative"] = "absolute"

@@ -1,0 +1,67 @@
+"""Comparing a map with a reference layer: what is mapped there, what is new, and what is not confirmed."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+from mapgen.geo import KINDS, Feature, Kind
+from mapgen.labels.compare_blocks import UNCONFIRMED, Block, blocks
+from mapgen.labels.compare_bridges import find_detours
+from mapgen.labels.compare_buildings import compare_buildings
+from mapgen.labels.compare_roads import compare_roads
+from mapgen.store.coverage import Coverage
+from mapgen.store.features import FeatureFile
+
+_OSM_ID = re.compile(r"(way|relation)/-?\d+")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    features: FeatureFile  # the whole map; the classes that were compared have `osm_status` and `osm_id`
+    unconfirmed: FeatureFile
+    reference: FeatureFile
+    kinds: tuple[Kind, ...]  # the classes that were compared
+    uses_osm: bool
+
+
+def compare_features(
+    found: FeatureFile, reference: FeatureFile, coverage: Coverage, folder: Path
+) -> Comparison:
+    """Compare block by block, keeping the results in `folder`."""
+    uses_osm = any(is_from_osm(feature) for kind in KINDS for feature in islice(reference.read(kind), 100))
+    # Where OSM has no buildings, every building is new. A county's centrelines say nothing about buildings.
+    present = tuple(kind for kind in KINDS if reference.count(kind))
+    kinds = KINDS if uses_osm or not present else present
+
+    results = chain.from_iterable(
+        _compare(kind, blocks(kind, found, reference, coverage), found, reference)
+        if kind in kinds
+        else found.read(kind)
+        for kind in KINDS
+    )
+    both = FeatureFile.write(folder / "results.sqlite", results)
+    features = FeatureFile.write(folder / "compared.sqlite", _select(both, unconfirmed=False))
+    unconfirmed = FeatureFile.write(folder / "unconfirmed.sqlite", _select(both, unconfirmed=True))
+    both.path.unlink()
+    return Comparison(features, unconfirmed, reference, kinds, uses_osm)
+
+
+def is_from_osm(feature: Feature) -> bool:
+    return _OSM_ID.fullmatch(str(feature.properties.get("osm_id"))) is not None
+
+
+def _compare(
+    kind: Kind, ground: Iterator[Block], found: FeatureFile, reference: FeatureFile
+) -> Iterator[Feature]:
+    detours = find_detours(found, reference) if kind == "road" else {}
+    for block in ground:
+        results: Sequence[Feature] = (
+            compare_roads(block, detours) if kind == "road" else compare_buildings(block)
+        )
+        yield from results
+
+
+def _select(results: FeatureFile, *, unconfirmed: bool) -> Iterator[Feature]:
+    return (f for f in results.read() if (f.properties.get("osm_status") == UNCONFIRMED) == unconfirmed)

@@ -1,0 +1,63 @@
+"""Coverage as people read it: one outline for each image, and the gaps between them."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import shapely
+from shapely import Geometry
+
+from mapgen.geo import LONLAT, Bounds, reproject, utm_crs, zone_of
+from mapgen.store.coverage import Coverage, Patch, Status, polygons
+
+_SNAP_M = 0.01  # cells meet exactly once the noise of reprojection is rounded away
+_GAP_TILE_DEG = 0.25
+_SLIVER_DEG = 3e-5  # about 3 m: outlines of the same edge differ by this much
+
+_Group = tuple[int, Status, str | None, str | None]
+
+
+def summarise_coverage(cells: Coverage, wanted: Geometry | None) -> Iterator[Patch]:
+    """Join the patches of each image, then add what is left of the ground that was asked for."""
+    groups: dict[_Group, Bounds] = {}
+    for patch in cells.read():
+        group, box = _group(patch), patch.geometry.bounds
+        west, south, east, north = groups.get(group, box)
+        groups[group] = min(west, box[0]), min(south, box[1]), max(east, box[2]), max(north, box[3])
+    for group, bounds in groups.items():
+        zone, status, image_id, image_date = group
+        pieces = np.array([patch.geometry for patch in cells.near(bounds) if _group(patch) == group])
+        metres = shapely.make_valid(reproject(pieces, LONLAT, utm_crs(zone)))
+        joined = shapely.simplify(shapely.union_all(metres, grid_size=_SNAP_M), _SNAP_M)
+        for part in polygons(joined):
+            outline = reproject(shapely.segmentize(part, 500), utm_crs(zone), LONLAT)
+            yield Patch(outline, status, image_id, image_date)
+    if wanted is not None:
+        yield from _gaps(cells, wanted)
+
+
+def area_m2(lonlat: Geometry) -> float:
+    return float(reproject(lonlat, LONLAT, utm_crs(_zone(lonlat))).area)
+
+
+def _zone(lonlat: Geometry) -> int:
+    west, _, east, _ = lonlat.bounds
+    return zone_of((west + east) / 2)
+
+
+def _group(patch: Patch) -> _Group:
+    return _zone(patch.geometry), patch.status, patch.image_id, patch.image_date
+
+
+def _gaps(cells: Coverage, wanted: Geometry) -> Iterator[Patch]:
+    for part in polygons(wanted):
+        west, south, east, north = (value / _GAP_TILE_DEG for value in part.bounds)
+        for row in range(math.floor(south), math.ceil(north)):
+            for col in range(math.floor(west), math.ceil(east)):
+                tile = part & shapely.box(*(value * _GAP_TILE_DEG for value in (col, row, col + 1, row + 1)))
+                if tile.is_empty:
+                    continue
+                seen = shapely.union_all(shapely.make_valid([p.geometry for p in cells.near(tile.bounds)]))
+                core = (tile - seen).buffer(-_SLIVER_DEG, join_style="mitre")
+                for gap in polygons(core.buffer(_SLIVER_DEG, join_style="mitre")):
+                    yield Patch(gap, "no_imagery")

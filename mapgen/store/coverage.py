@@ -1,0 +1,99 @@
+"""The ground that a map covers, so that "nothing is here" differs from "nobody looked"."""
+
+import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Protocol, cast
+
+import numpy as np
+import rasterio.features
+import shapely
+from numpy.typing import NDArray
+from shapely import Geometry
+
+from mapgen.geo import Bounds, Feature, Value, Window
+from mapgen.store.features import FeatureFile
+
+Status = Literal["mapped", "failed", "no_imagery"]
+
+# Specks this small, such as black shadows in a file whose nodata is 0, are not gaps in a map.
+_SPECK_PX = 64
+_STRAIGHT_M = 100.0
+
+
+class Dated(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def date(self) -> datetime.date | None: ...
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A polygon in longitude and latitude. The date is ISO 8601."""
+
+    geometry: Geometry
+    status: Status = "mapped"
+    image_id: str | None = None
+    image_date: str | None = None
+
+    @property
+    def properties(self) -> dict[str, Value]:
+        return {"status": self.status, "image_id": self.image_id, "image_date": self.image_date}
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Patches on disk, with a spatial index."""
+
+    file: FeatureFile
+
+    @classmethod
+    def write(cls, path: Path, patches: Iterable[Patch]) -> "Coverage":
+        # The store asks for a kind. Patches are filed with the other polygons.
+        return cls(FeatureFile.write(path, (Feature("building", p.geometry, p.properties) for p in patches)))
+
+    def read(self) -> Iterator[Patch]:
+        return map(_patch, self.file.read())
+
+    def near(self, bounds: Bounds) -> list[Patch]:
+        return [_patch(feature) for feature in self.file.near(bounds)]
+
+
+def mapped_patches(window: Window, source: NDArray[np.int32], images: Sequence[Dated]) -> list[Patch]:
+    """Outline the ground that each image gave a window. `source` indexes `images`, and is -1 on blanks."""
+    traced: list[tuple[Geometry, int]] = [(shapely.box(*window.bounds_m), int(source.flat[0]))]
+    if source.min() != source.max():
+        source = rasterio.features.sieve(source.astype(np.int32), min(_SPECK_PX, source.size - 1))
+        shapes = rasterio.features.shapes(source, mask=source >= 0, transform=window.transform)
+        traced = [(shapely.geometry.shape(shape), int(index)) for shape, index in shapes]
+    owned, patches = window.owned_m(), []
+    for outline, index in traced:
+        if index >= 0:
+            image = images[index]
+            date = image.date.isoformat() if image.date else None
+            smooth = shapely.make_valid(shapely.simplify(outline, 1.5 * window.grid.resolution_m))
+            patches += [Patch(part, "mapped", image.id, date) for part in _lonlat(window, smooth & owned)]
+    return patches
+
+
+def failed_patches(window: Window) -> list[Patch]:
+    """The ground of a cell, or of its part with imagery, that could not be mapped."""
+    return [Patch(part, "failed") for part in _lonlat(window, window.owned_m())]
+
+
+def polygons(geometry: Geometry) -> list[Geometry]:
+    """The polygons in the result of an overlay, without the lines and points where shapes only touch."""
+    parts = shapely.get_parts(shapely.get_parts(geometry))
+    return [part for part in parts if part.geom_type == "Polygon" and not part.is_empty]
+
+
+def _lonlat(window: Window, metres: Geometry) -> list[Geometry]:
+    return [window.grid.to_lonlat(shapely.segmentize(part, _STRAIGHT_M)) for part in polygons(metres)]
+
+
+def _patch(feature: Feature) -> Patch:
+    text = cast(dict[str, str], feature.properties)
+    return Patch(feature.geometry, cast(Status, text["status"]), text["image_id"], text["image_date"])

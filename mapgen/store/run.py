@@ -1,0 +1,135 @@
+"""`run.json`: what made an output folder, and what came of it."""
+
+import json
+import platform
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+from pydantic import BaseModel, Field, JsonValue, ValidationError
+
+from mapgen.config.recipe import Recipe
+from mapgen.errors import InputError
+from mapgen.geo import Bounds, Kind
+from mapgen.store.history import TrainingRecord
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+
+_LIBRARIES = ("mapgen", "torch", "segmentation-models-pytorch", "rasterio", "shapely", "pyproj", "pyogrio")
+_USER = re.compile(r"(?<=://)[^/\s@]+@")
+_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\")]*")
+
+
+def without_secrets(text: str) -> str:
+    """Drop the password and the query of every URL in a text: that is where tokens travel."""
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: metadata.version(name) for name in _LIBRARIES}
+
+
+class FailedCell(BaseModel):
+    cell: str
+    bounds: Bounds  # in longitude and latitude
+    error: str
+
+
+class UnreadableFile(BaseModel):
+    path: str
+    error: str
+
+
+class ImageRecord(BaseModel):
+    id: str
+    uri: str
+    date: str | None = None
+    resolution_m: float
+
+
+class Tally(BaseModel):
+    """Features of one class and status. Buildings have an area, and roads a length."""
+
+    count: int = 0
+    area_m2: float = 0.0
+    length_m: float = 0.0
+
+
+class MapRecord(BaseModel):
+    """The mapping stage. The writer fills in the fields from `images` on."""
+
+    model: str = ""  # the fingerprint of its weights and card
+    resolution_m: float = 0.6
+    finished_cells: int = 0
+    failed_cells: list[FailedCell] = []
+    unreadable: list[UnreadableFile] = []
+
+    images: list[ImageRecord] = []
+    area_km2: float = 0.0
+    bounds: Bounds | None = None
+    # By class, then "all" and each status.
+    totals: dict[Kind, dict[str, Tally]] = {}
+    # The name of the layer that each class was compared with.
+    references: dict[Kind, str] = {}
+
+    def total(self, kind: Kind, status: str = "all") -> Tally:
+        return self.totals.get(kind, {}).get(status, Tally())
+
+
+class RunRecord(BaseModel):
+    format_version: int = FORMAT_VERSION
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC).replace(microsecond=0))
+    versions: dict[str, str] = Field(default_factory=library_versions)
+    # The recipe with its inputs, as plain data, so that a release with other settings can read it.
+    settings: dict[str, JsonValue] = {}
+    timings_s: dict[str, float] = {}
+    skipped_labels: dict[str, int] = {}
+    training: TrainingRecord | None = None
+    map: MapRecord | None = None
+
+    @classmethod
+    def of(
+        cls,
+        recipe: Recipe,
+        *,
+        map: MapRecord | None = None,
+        timings_s: Mapping[str, float] | None = None,
+        skipped_labels: Mapping[str, int] | None = None,
+    ) -> "RunRecord":
+        return cls(
+            settings=recipe.model_dump(mode="json"),
+            map=map,
+            timings_s={stage: round(seconds, 3) for stage, seconds in (timings_s or {}).items()},
+            skipped_labels=dict(skipped_labels or {}),
+        )
+
+    def public(self) -> "RunRecord":
+        """A copy that can be handed on: no URL in it carries a token."""
+        return self.model_validate(_scrub(self.model_dump(mode="json")))
+
+
+def read_run(folder: Path) -> RunRecord:
+    path = folder / RUN_FILE
+    if not path.is_file():
+        raise InputError(f"{folder} has no {RUN_FILE}. Give a folder that `mapgen run` or `predict` wrote.")
+    try:
+        data = json.loads(path.read_bytes())
+        version = data["format_version"]
+        if version <= FORMAT_VERSION:
+            return RunRecord.model_validate(data)
+    except (OSError, ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise InputError(f"{path} is damaged or is not mapgen's. Make the map again.") from error
+    raise InputError(
+        f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. Upgrade mapgen."
+    )
+
+
+def _scrub(value: JsonValue) -> JsonValue:
+    if isinstance(value, dict):
+        return {key: _scrub(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_scrub(item) for item in value]
+    return without_secrets(value) if isinstance(value, str) else value
