@@ -1,0 +1,139 @@
+"""Tables of geometry and attributes, in batches: GeoParquet through Arrow, and all else through GDAL."""
+
+import json
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pyogrio
+import shapely
+from numpy.typing import NDArray
+from pyogrio.errors import DataLayerError, DataSourceError
+
+from mapgen.config.text import decode_value
+from mapgen.errors import InputError
+from mapgen.geo.crs import LONLAT, Bounds
+
+_BATCH = 4096
+_LAST_STRAIGHT_WKB_TYPE = 7
+_FORMATS = "GeoJSON, GeoPackage, Shapefile, File Geodatabase, FlatGeobuf or GeoParquet"
+
+
+@dataclass(frozen=True)
+class Batch:
+    numbers: list[int]
+    geometries: NDArray[np.object_]  # in the table's CRS, and None where it is missing or unreadable
+    columns: dict[str, list[object]]
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turn what the libraries raise for a damaged or foreign file into one sentence."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # GDAL's remarks on ids and field types, which do not matter here
+            yield
+    except InputError:
+        raise
+    except (DataSourceError, DataLayerError, pa.ArrowException, OSError, ValueError) as error:
+        cause = str(error).split(";")[0].strip().rstrip(".")[:200]
+        if "not recognized" in cause:
+            cause = "its format is not recognised"
+        raise InputError(f"Cannot read {name}: {cause}. Export it again as {_FORMATS}.") from error
+
+
+class GdalTable:
+    def __init__(self, path: Path, layer: str, name: str) -> None:
+        self._path, self._layer, self._name = str(path.absolute()), layer, name
+        with reading(name):
+            info = pyogrio.read_info(self._path, layer=layer)
+        self.crs: str | None = info["crs"]
+        self.fields: list[str] = list(info["fields"])
+
+    @staticmethod
+    def layer_names(path: Path, name: str) -> list[str]:
+        with reading(name):
+            return [layer for layer, shape in pyogrio.list_layers(str(path.absolute())) if shape is not None]
+
+    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[Batch]:
+        options = {"layer": self._layer, "columns": list(fields), "bbox": bounds, "return_fids": True}
+        with ExitStack() as stack:
+            with reading(self._name):
+                opened = pyogrio.open_arrow(self._path, batch_size=_BATCH, use_pyarrow=True, **options)
+                meta, reader = stack.enter_context(opened)
+            while True:
+                with reading(self._name):
+                    rows = next(reader, None)
+                    if rows is None:
+                        return
+                    numbers = rows.column(0).to_pylist()
+                    shapes = rows.column(meta["geometry_name"] or "wkb_geometry").to_pylist()
+                    self._straighten(shapes, numbers)
+                    batch = _batch(numbers, shapes, rows, fields)
+                yield batch
+
+    def _straighten(self, shapes: list[bytes | None], numbers: list[int]) -> None:
+        """ArcGIS stores true arcs. GDAL turns them into lines, but only when it reads row by row."""
+        curved = [row for row, wkb in enumerate(shapes) if wkb and _wkb_type(wkb) > _LAST_STRAIGHT_WKB_TYPE]
+        if curved:
+            wanted = [numbers[row] for row in curved]
+            straight = pyogrio.raw.read(self._path, layer=self._layer, columns=[], fids=wanted)[2]
+            for row, wkb in zip(curved, straight, strict=True):
+                shapes[row] = wkb if wkb and _wkb_type(wkb) <= _LAST_STRAIGHT_WKB_TYPE else None
+
+
+class ParquetTable:
+    def __init__(self, path: Path, name: str) -> None:
+        self._path, self._name = path, name
+        with reading(name):
+            schema = pq.read_schema(path)
+        try:
+            geo = json.loads((schema.metadata or {})[b"geo"])
+            self._geometry = geo["primary_column"]
+            column = geo["columns"][self._geometry]
+            is_wkb = column["encoding"] == "WKB" and self._geometry in schema.names
+        except (KeyError, TypeError, ValueError):
+            is_wkb = False
+        if not is_wkb:
+            raise InputError(f"{name} has no geometry column in WKB. Save it as GeoParquet 1.0.")
+        crs = column.get("crs", LONLAT)
+        self.crs: str | None = json.dumps(crs) if isinstance(crs, dict) else crs
+        self.fields: list[str] = [field for field in schema.names if field != self._geometry]
+
+    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[Batch]:
+        """Parquet has no spatial index, so the bounds save nothing."""
+        first = 0
+        with pq.ParquetFile(self._path) as file:
+            reader = file.iter_batches(_BATCH, columns=[self._geometry, *fields])
+            while True:
+                with reading(self._name):
+                    rows = next(reader, None)
+                    if rows is None:
+                        return
+                    numbers = list(range(first, first + len(rows)))
+                    batch = _batch(numbers, rows.column(self._geometry).to_pylist(), rows, fields)
+                first += len(rows)
+                yield batch
+
+
+def _wkb_type(wkb: bytes) -> int:
+    return (int.from_bytes(wkb[1:5], "little" if wkb[0] else "big") & 0xFFFF) % 1000
+
+
+def _batch(numbers: list[int], shapes: list[bytes | None], rows: Any, fields: Collection[str]) -> Batch:
+    geometries = shapely.force_2d(shapely.from_wkb(np.array(shapes, object), on_invalid="fix"))
+    # The last of a name, because GDAL may also give the row number under the name of a field.
+    columns = {field: rows.column(rows.schema.get_all_field_indices(field)[-1]) for field in fields}
+    return Batch(numbers, geometries, {field: _values(column) for field, column in columns.items()})
+
+
+def _values(column: Any) -> list[object]:
+    if not pa.types.is_string(column.type):
+        return list(column.to_pylist())
+    return [decode_value(value) if value else None for value in column.view(pa.binary()).to_pylist()]

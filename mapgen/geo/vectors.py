@@ -1,0 +1,163 @@
+"""The one reader of ordinary vector files: areas, labels and references. It streams, in lon/lat."""
+
+import math
+import os
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from pyproj.exceptions import ProjError
+from shapely import Geometry
+
+from mapgen.errors import InputError
+from mapgen.geo.crs import LONLAT, Bounds, pinned, reproject, transformer
+from mapgen.geo.feature import Value
+from mapgen.geo.unpacking import checked_json, head_of, is_json, unpacked
+
+if TYPE_CHECKING:
+    from mapgen.geo.drivers import GdalTable, ParquetTable
+
+# What counts as a dataset inside a folder or a zip archive.
+_SUFFIXES = (".shp", ".gpkg", ".gdb", ".geojson", ".json", ".fgb", ".parquet", ".geoparquet", ".kml", ".tab")
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """A row of a layer. Its geometry is in lon/lat, may be invalid, and is empty if the row has none."""
+
+    number: int
+    geometry: Geometry
+    attributes: dict[str, Value]  # by lower-case name, without the empty ones
+
+
+class Layer:
+    def __init__(self, name: str, source: str, table: "GdalTable | ParquetTable") -> None:
+        self.name = name
+        self.source = source  # for messages
+        self.fields = {field.lower().strip(): field for field in table.fields}
+        self._table = table
+        self._crs = table.crs or LONLAT
+
+    def records(self, *, bounds: Bounds | None = None, fields: Collection[str] = ()) -> Iterator[Record]:
+        """Stream the rows, with the named fields. Rows outside the lon/lat bounds may be left out."""
+        wanted = {self.fields[name]: name for name in fields if name in self.fields}
+        try:
+            transformer(self._crs, LONLAT)
+        except ProjError as error:
+            raise InputError(
+                f"{self.source} has a coordinate system that is not tied to the earth. "
+                "Assign the right one in QGIS or with `ogr2ogr -a_srs`."
+            ) from error
+        for batch in self._table.batches(wanted, self._own_bounds(bounds) if bounds else None):
+            geometries = self._to_lonlat(batch.geometries)
+            for row, number in enumerate(batch.numbers):
+                values = ((name, _plain(batch.columns[field][row])) for field, name in wanted.items())
+                attributes: dict[str, Value] = {name: value for name, value in values if value is not None}
+                yield Record(number, geometries[row], attributes)
+
+    def _own_bounds(self, bounds: Bounds) -> Bounds | None:
+        try:
+            own = transformer(LONLAT, self._crs).transform_bounds(*bounds, densify_pts=100)
+        except ProjError:
+            return None
+        return own if all(map(math.isfinite, own)) and own[0] < own[2] else None
+
+    def _to_lonlat(self, geometries: NDArray[np.object_]) -> NDArray[np.object_]:
+        xy, owners = shapely.get_coordinates(geometries, return_index=True)
+        geometries[owners[~np.isfinite(xy).all(axis=1)]] = None
+        geometries[shapely.is_missing(geometries)] = shapely.GeometryCollection()
+        xy = shapely.get_coordinates(geometries)
+        if not len(xy):
+            return geometries
+        lonlat = reproject(shapely.multipoints(xy), self._crs, LONLAT)
+        moved = shapely.get_coordinates(lonlat)
+        astray = ~(np.abs(moved) <= (180, 90)).all(axis=1)
+        if astray.any():
+            raise self._off_the_earth(*xy[astray.argmax()])
+        return shapely.set_coordinates(geometries, moved)  # type: ignore[no-any-return]
+
+    def _off_the_earth(self, x: float, y: float) -> InputError:
+        start = f"{self.source} has the point ({x:.10g}, {y:.10g})"
+        assign = "Assign the right one in QGIS or with `ogr2ogr -a_srs`."
+        if not pinned(self._crs).is_geographic:
+            return InputError(f"{start}, which lies outside its coordinate system. {assign}")
+        if abs(x) <= 90 and abs(y) <= 180:
+            return InputError(f"{start}, which seems to have latitude first. Swap x and y.")
+        return InputError(f"{start}, which is not in degrees, but no other coordinate system. {assign}")
+
+
+def split_spec(spec: str | Path) -> tuple[Path, str | None]:
+    """The file and the layer of `FILE[:LAYER]`. What exists decides, since both may hold a colon."""
+    text = str(spec)
+    if os.path.exists(text):  # noqa: PTH110  (Path.exists raises for a name that is too long)
+        return Path(text), None
+    for colon in reversed([index for index, letter in enumerate(text) if letter == ":"]):
+        if os.path.exists(text[:colon]):  # noqa: PTH110
+            return Path(text[:colon]), text[colon + 1 :] or None
+    remedy = "Download it first." if "://" in text else "Check the path."
+    raise InputError(f"There is no file {text}. {remedy}")
+
+
+@contextmanager
+def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[list[Layer]]:
+    """The layers with geometry of an unpacked file or folder, or the named one. `name` is for messages."""
+    from mapgen.geo.drivers import GdalTable, ParquetTable  # GDAL, Arrow and pandas take a second to load
+
+    with ExitStack() as stack:
+        found: list[tuple[str, Path, bool]] = []
+        for dataset in _datasets(path):
+            head = b"" if dataset.is_dir() else head_of(dataset)
+            if head.startswith(b"PAR1"):
+                found.append((dataset.stem, dataset, True))
+                continue
+            if is_json(head):
+                dataset = stack.enter_context(checked_json(dataset, name))
+            found += [(own, dataset, False) for own in GdalTable.layer_names(dataset, name)]
+        if not found:
+            raise InputError(f"{name} has no layer with geometry. Give a file of polygons or lines.")
+        chosen = [entry for entry in found if layer is None or entry[0].casefold() == layer.casefold()]
+        if not chosen:
+            names = ", ".join(entry[0] for entry in found)
+            raise InputError(f"{name} has no layer `{layer}`. Name one of: {names}.")
+        layers = []
+        for own, dataset, is_parquet in chosen:
+            source = name if len(found) == 1 else f"{name}:{own}"
+            table = ParquetTable(dataset, source) if is_parquet else GdalTable(dataset, own, source)
+            layers.append(Layer(own, source, table))
+        yield layers
+
+
+def read_layer(
+    spec: str | Path, *, bounds: Bounds | None = None, fields: Collection[str] = ()
+) -> Iterator[Record]:
+    """Stream the one layer of `FILE[:LAYER]`, with the fields that are named in lower case."""
+    path, layer = split_spec(spec)
+    with unpacked(path) as plain, open_layers(plain, name=str(path), layer=layer) as layers:
+        if len(layers) > 1:
+            raise several_layers(str(path), layers)
+        yield from layers[0].records(bounds=bounds, fields=fields)
+
+
+def several_layers(name: str, layers: list[Layer]) -> InputError:
+    names = ", ".join(layer.name for layer in layers)
+    return InputError(f"{name} has the layers {names}. Name one, as in {name}:{layers[0].name}.")
+
+
+def _datasets(path: Path) -> list[Path]:
+    if not path.is_dir() or path.suffix.lower() == ".gdb":
+        return [path]
+    inside = (entry for entry in path.rglob("*") if entry.suffix.lower() in _SUFFIXES)
+    return sorted(entry for entry in inside if not entry.name.startswith("."))
+
+
+def _plain(value: object) -> Value:
+    if isinstance(value, float):
+        return None if not math.isfinite(value) else int(value) if value.is_integer() else value
+    if value is None or isinstance(value, int):
+        return value
+    return str(value).strip() or None

@@ -1,0 +1,107 @@
+"""Labels from ordinary vector files: a county's footprints, an export of OSM, or a map of our own."""
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import shapely
+
+from mapgen.config.labels import LabelRules
+from mapgen.geo.vectors import Layer, Record, open_layers, several_layers
+from mapgen.labels.shapes import Search, Shape
+from mapgen.labels.tags import is_yes
+
+log = logging.getLogger(__name__)
+
+_ID_FIELDS = ("osm_id", "osm_way_id", "@id", "id", "objectid", "fid")
+_ROAD_FIELDS = (
+    "highway",
+    "service",
+    "name",
+    "oneway",
+    "layer",
+    "bridge",
+    "lanes",
+    "width",
+    "width_m",
+    "optional",
+)
+_LABEL_LAYER = re.compile(r"build|bldg|footprint|structure|house|road|street|highway|cent(er|re)_?line", re.I)
+# GDAL keeps the tags that have no column of their own as "key"=>"value",...
+_OTHER_TAG = re.compile(r'(?:^|,)"([\w:]+)"=>"((?:[^"\\]|\\.)*)"')
+_PATHS = ("footway", "path", "cycleway", "steps", "pedestrian", "proposed", "construction")
+_COMMON_BUILDINGS = ("yes", "no", "house", "detached", "apartments")
+
+
+def read_layers(
+    path: Path, *, name: str, layer: str | None, rules: LabelRules, search: Search
+) -> Iterator[Shape]:
+    """Stream the shapes near the ground from an unpacked file. `name` is for messages."""
+    with open_layers(path, name=name, layer=layer) as layers:
+        for chosen in layers if layer or len(layers) == 1 else _label_layers(layers, name):
+            yield from _shapes(chosen, rules, search)
+
+
+def _label_layers(layers: list[Layer], name: str) -> list[Layer]:
+    """Parcels and lakes are polygons too, so among several layers only those that say what they are count."""
+    chosen = [
+        layer
+        for layer in layers
+        if _LABEL_LAYER.search(layer.name) or layer.fields.keys() & {"building", "highway"}
+    ]
+    if not chosen:
+        raise several_layers(name, layers)
+    log.info("Reading the layers %s of %s.", ", ".join(layer.name for layer in chosen), name)
+    return chosen
+
+
+def _shapes(layer: Layer, rules: LabelRules, search: Search) -> Iterator[Shape]:
+    highways = {*rules.road_widths_m, *_PATHS}
+    # Geofabrik's Shapefiles call it fclass.
+    road_field = next((field for field in ("highway", "fclass") if _holds(layer, field, highways)), None)
+    tagged_buildings = _holds(layer, "building", set(_COMMON_BUILDINGS))
+    tables = (rules.buildings, rules.hidden_buildings, rules.hidden_roads)
+    fields = {entry.partition("=")[0] for table in tables for entry in table}
+    fields |= {*_ID_FIELDS, *_ROAD_FIELDS, "fclass", "other_tags"}
+
+    found = False
+    for record in layer.records(bounds=search.bounds, fields=fields):
+        if record.geometry.is_empty:
+            search.skipped["rows without geometry"] += 1
+        elif search.reaches(record.geometry):
+            found = True
+            tags = _tags(record, road_field)
+            own_id = next((tags[field] for field in _ID_FIELDS if field in tags), str(record.number))
+            if shapely.get_dimensions(record.geometry) == 2:
+                yield Shape(own_id, record.geometry, tags, tagged_buildings or "highway" in tags)
+            else:
+                # In a map of our own, only the roads that OSM has carry its tags.
+                classified = (
+                    road_field is not None and "width_m" not in tags and "confidence" not in layer.fields
+                )
+                yield Shape(own_id, record.geometry, tags, classified)
+    if not found:  # see where the layer does lie, and whether its coordinates make sense, for the error
+        for record in layer.records():
+            search.reaches(record.geometry)
+
+
+def _holds(layer: Layer, field: str, osm_values: set[str]) -> bool:
+    """A county's HIGHWAY column holds route numbers. Only OSM's own values make a column a tag."""
+    records = layer.records(fields=[field]) if field in layer.fields else ()
+    return any(str(record.attributes.get(field)).lower() in osm_values for record in records)
+
+
+def _tags(record: Record, road_field: str | None) -> dict[str, str]:
+    tags = {name: str(value) for name, value in record.attributes.items()}
+    tags |= dict(_OTHER_TAG.findall(tags.pop("other_tags", "")))
+    highway = tags.get(road_field or "")
+    tags.pop("highway", None)
+    if highway:
+        tags["highway"] = re.sub(r"_grade\d$", "", highway)
+    else:
+        # Without OSM's tags, nothing says whether a width is in feet or in metres.
+        tags.pop("width", None)
+    if not is_yes(tags.get("tunnel", "yes")):
+        del tags["tunnel"]
+    return tags

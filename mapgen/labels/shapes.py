@@ -1,0 +1,52 @@
+"""What the readers of label files hand on, and the ground that they are asked about."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import shapely
+from shapely import Geometry
+
+from mapgen.geo import Bounds
+
+# About 45 m. A road just off the imagery is wide enough to show on it, and a label may be shifted onto it.
+_MARGIN_DEGREES = 0.0005
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """A geometry in lon/lat, before the rules have said what it is."""
+
+    id: str
+    geometry: Geometry
+    tags: dict[str, str]
+    # False for a layer without OSM's tags, where every polygon is a building and every line a road.
+    classified: bool = True
+
+
+class Search:
+    """The ground to read labels for, and an account of what was met on the way."""
+
+    def __init__(self, near: Geometry) -> None:
+        self._ground = shapely.buffer(near, _MARGIN_DEGREES, join_style="mitre")
+        shapely.prepare(self._ground)
+        self.bounds: Bounds = self._ground.bounds
+        self.skipped: Counter[str] = Counter()
+        self._seen: Bounds = (math.inf, math.inf, -math.inf, -math.inf)
+
+    @property
+    def extent(self) -> Bounds | None:
+        """Of everything that was offered, near or not."""
+        return self._seen if math.isfinite(self._seen[0]) else None
+
+    def reaches(self, geometry: Geometry) -> bool:
+        """Whether the geometry's box is near. A ring's box also holds the ground inside the ring."""
+        if geometry.is_empty:
+            return False
+        box, seen = geometry.bounds, self._seen
+        self._seen = min(box[0], seen[0]), min(box[1], seen[1]), max(box[2], seen[2]), max(box[3], seen[3])
+        return self.within(box, 0) and bool(self._ground.intersects(geometry.envelope))
+
+    def within(self, box: Bounds, degrees: float) -> bool:
+        west, south, east, north = self.bounds
+        return max(west - box[2], south - box[3], box[0] - east, box[1] - north) <= degrees
