@@ -1,9 +1,35 @@
-"""Where imagery and OSM are downloaded from."""
+"""Where imagery and OSM are downloaded from, and how patiently."""
+
+from pathlib import Path
+
+from platformdirs import user_cache_path
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from mapgen.config.base import Settings
 
+PLANETARY_COMPUTER = "https://planetarycomputer.microsoft.com/api/stac/v1"
+
 
 class SourceSettings(Settings):
-    stac_url: str = "https://planetarycomputer.microsoft.com/api/stac/v1"
+    stac_url: str = PLANETARY_COMPUTER
+    collection: str = "naip"
+    asset: str = "image"
+    # The service that signs assets. Planetary Computer's own is known, and other catalogues need none.
+    token_url: str | None = None
+
     overpass_url: str = "https://overpass-api.de/api/interpreter"
     geofabrik_url: str = "https://download.geofabrik.de/index-v1.json"
+    # Larger areas come from a Geofabrik extract.
+    overpass_max_km2: NonNegativeFloat = 100.0
+    # Overpass asks for this pause after it has turned a query away.
+    overpass_wait_s: NonNegativeFloat = 30.0
+
+    cache: Path | None = None
+    retries: int = Field(4, ge=0, le=20)
+    # The pause doubles with each retry.
+    retry_wait_s: NonNegativeFloat = 1.0
+    timeout_s: PositiveFloat = 60.0
+
+    @property
+    def cache_folder(self) -> Path:
+        return self.cache.expanduser() if self.cache else user_cache_path("mapgen", appauthor=False)

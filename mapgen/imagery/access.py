@@ -1,0 +1,102 @@
+"""How GDAL is set up to open a file or a URL, and what happens when that fails."""
+
+import logging
+import os
+import re
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Protocol, TypeVar
+
+import rasterio
+from rasterio._err import CPLE_BaseError
+from rasterio.env import set_gdal_config
+from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+
+from mapgen.config.network import USER_AGENT, pause_s, redact
+from mapgen.config.sources import SourceSettings
+from mapgen.imagery.discover import is_url
+
+T = TypeVar("T")
+
+GDAL_ERRORS = (RasterioError, CPLE_BaseError, CRSError, UnicodeError)
+# Enough for a row of windows across a striped file 25,000 px wide. GDAL's default is 5% of the machine.
+CACHE_BYTES = 64 * 2**20
+
+_FINAL = re.compile(r"response code: 4(04|10)|Range downloading not supported")
+
+
+class Signer(Protocol):
+    def __call__(self, url: str, *, renew: bool = False) -> str:
+        """The URL with a token. `renew` asks for a new one, because the last may have been refused."""
+
+
+@dataclass(frozen=True)
+class Access:
+    # With drivers named, a file is taken alone: no sidecar, overview or other file is opened for it.
+    drivers: tuple[str, ...] | None = None
+    settings: SourceSettings = field(default_factory=SourceSettings)
+    signer: Signer | None = None
+
+    def open(self, location: str, **options: int) -> DatasetReader:
+        """Call it, and use the dataset, within `attempt`."""
+        url = self.signer(location) if self.signer and is_url(location) else location
+        # rasterio.open takes one driver at most.
+        return DatasetReader(url, driver=self.drivers and list(self.drivers), sharing=False, **options)
+
+    def attempt(self, location: str, action: Callable[[], T]) -> T:
+        """Run an action that opens the location. One on a URL is retried, with a new token."""
+        _set_up_gdal()
+        retry = 0
+        while True:
+            try:
+                with rasterio.Env(**self._options(location)):
+                    return action()
+            except GDAL_ERRORS as error:
+                if not is_url(location) or retry >= self.settings.retries or _FINAL.search(str(error)):
+                    raise
+            time.sleep(pause_s(self.settings.retry_wait_s, retry))
+            retry += 1
+            if self.signer:
+                self.signer(location, renew=True)
+
+    def _options(self, location: str) -> dict[str, str]:
+        if not is_url(location):
+            # Listing the folder for each of its files would take quadratic time.
+            return {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR" if self.drivers else "TRUE"}
+        needs_sidecars = redact(location).lower().endswith((".png", ".jpg", ".jpeg"))
+        timeout_s = str(max(1, round(self.settings.timeout_s)))
+        return {
+            "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE" if needs_sidecars else "EMPTY_DIR",
+            "GDAL_HTTP_USERAGENT": USER_AGENT,
+            "GDAL_HTTP_CONNECTTIMEOUT": timeout_s,
+            "GDAL_HTTP_LOW_SPEED_TIME": timeout_s,
+            "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
+            "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
+            # GDAL would remember a failure, and give it to every retry.
+            "CPL_VSIL_CURL_NON_CACHED": "/vsi",
+        }
+
+
+def cause_of(error: BaseException) -> str:
+    """GDAL's own words, which rasterio puts at the end of a chain, without any token."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return " ".join(redact(str(error)).split()).rstrip(".")
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    record.msg, record.args = redact(record.getMessage()), None
+    return True
+
+
+@cache
+def _set_up_gdal() -> None:
+    if "GDAL_CACHEMAX" not in os.environ:
+        set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # it becomes an error with a remedy
+    for name in ("_base", "_env", "_err", "_io", "env"):
+        logging.getLogger(f"rasterio.{name}").addFilter(_redact_record)

@@ -1,0 +1,76 @@
+"""From a file's bands, whatever they are, to 8-bit RGB and a mask."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from mapgen.imagery.bands import Bands, choose_bands, natural_colour
+from mapgen.imagery.tones import find_opaque, find_white, to_bytes
+
+Rgb = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
+
+# Real shadows and roofs reach these values, so as nodata they leave a doubt.
+_EXTREMES = (0, 255, 65_535)
+
+
+@dataclass(frozen=True)
+class Colours:
+    bands: Bands
+    white: float
+    # Red, green, blue and alpha for each value of a paletted file.
+    palette: Rgb | None
+    # The band that is a true alpha, and its value where it is opaque.
+    alpha: tuple[int, float] | None
+    has_mask: bool
+    nodata: float | None
+
+    @classmethod
+    def of(cls, dataset: DatasetReader, given: Bands | None, *, overviews: bool) -> "Colours":
+        bands, meanings = choose_bands(dataset, given), dataset.colorinterp
+        flags = dataset.mask_flag_enums[bands.numbers[0] - 1]
+        has_mask = MaskFlags.per_dataset in flags and not {MaskFlags.alpha, MaskFlags.nodata} & set(flags)
+        nodata = dataset.nodatavals[bands.numbers[0] - 1]
+        alpha = None
+        if ColorInterp.alpha in meanings:
+            number = meanings.index(ColorInterp.alpha) + 1
+            if number not in bands.numbers and (opaque := find_opaque(dataset, number, overviews=overviews)):
+                alpha = number, opaque
+        if meanings[0] == ColorInterp.palette:
+            return cls(bands, 255.0, _palette(dataset), alpha, has_mask, None)
+        white = find_white(dataset, bands.numbers, overviews=overviews)
+        return cls(bands, white, None, alpha, has_mask, nodata)
+
+    def read(self, dataset: DatasetReader, window: Window) -> tuple[Rgb, Mask, Mask]:
+        """The colours, the pixels that may be valid, and those that have the colour of blank ground."""
+        values = dataset.read(self.bands.numbers, window=window)
+        valid = np.ones(values.shape[1:], dtype=bool)
+        doubtful = np.zeros_like(valid)
+        if self.has_mask:
+            valid &= dataset.read_masks(self.bands.numbers[0], window=window) > 0
+        if self.alpha:
+            valid &= dataset.read(self.alpha[0], window=window) >= self.alpha[1] / 2
+        if self.palette is not None:
+            rgba = self.palette.take(values[0], axis=1, mode="clip")
+            return rgba[:3], valid & (rgba[3] > 0), doubtful
+        if values.dtype.kind == "f":
+            valid &= np.isfinite(values).all(axis=0)
+        if self.nodata in _EXTREMES:
+            doubtful = (values == int(self.nodata or 0)).all(axis=0)
+        elif self.nodata is not None:
+            valid &= (values != self.nodata).any(axis=0)
+        elif not (self.has_mask or self.alpha):
+            doubtful = values.max(axis=0) <= 0  # gdalwarp and sparse files leave black that nothing declares
+        rgb = to_bytes(values, self.white)
+        return natural_colour(rgb) if self.bands.infrared else rgb, valid, doubtful
+
+
+def _palette(dataset: DatasetReader) -> Rgb:
+    entries = dataset.colormap(1)
+    table = np.array([entries[value] for value in range(len(entries))], dtype=np.uint8).T
+    table[3, np.arange(len(entries)) == dataset.nodata] = 0
+    return table

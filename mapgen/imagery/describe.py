@@ -1,0 +1,135 @@
+"""From files to Images: each is opened once, and what cannot be mapped is named with the reason."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path, PurePath
+from urllib.parse import unquote
+
+import numpy as np
+from rasterio.io import DatasetReader
+
+from mapgen.config.network import redact
+from mapgen.errors import InputError, LimitError
+from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of
+from mapgen.imagery.bands import Bands, choose_bands
+from mapgen.imagery.dates import flight_date
+from mapgen.imagery.discover import PROPRIETARY, is_url
+from mapgen.imagery.georeference import crs_of, place
+from mapgen.imagery.image import Image
+from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
+from mapgen.progress import track
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def describe_all(
+    locations: Sequence[str], access: Access, bands: Bands | None
+) -> tuple[list[Image], list[tuple[str, str]]]:
+    """The images, and each other file with the reason. Raises an InputError if no file can be used."""
+    images: list[Image] = []
+    refused: list[tuple[str, InputError]] = []
+    with track("Opening imagery", len(locations)) as update:
+        for done, location in enumerate(locations, 1):
+            try:
+                images.append(access.attempt(location, partial(_describe, location, access, bands)))
+            except InputError as error:
+                refused.append((_public(location), error))
+            except GDAL_ERRORS as error:
+                refused.append((_public(location), InputError(_why_unreadable(location, error))))
+            update(done)
+    if refused and not images:
+        uri, first = refused[0]
+        others = f" The other {len(refused) - 1} cannot be used either." if len(refused) > 1 else ""
+        raise type(first)(f"Cannot use {uri}: {first}{others}")
+    return _with_unique_ids(images), [(uri, str(error)) for uri, error in refused]
+
+
+def _public(location: str) -> str:
+    return redact(location) if is_url(location) else location
+
+
+def _describe(location: str, access: Access, bands: Bands | None) -> Image:
+    uri, alone = _public(location), access.drivers is not None
+    name = PurePath(unquote(uri) if is_url(uri) else uri).stem
+    with access.open(location) as dataset:
+        if alone and dataset.tags(ns="OVERVIEWS"):
+            raise InputError("it refers to another file. Save it as a plain GeoTIFF.")
+        _check_layout(dataset)
+        crs = crs_of(dataset, sidecars=not alone)
+        footprint, resolution_m = place(crs, dataset.transform, dataset.width, dataset.height)
+        choose_bands(dataset, bands)
+        if not alone and not is_url(uri):
+            # A broken download lacks its end. Found now, it cannot fail the cells of its neighbours.
+            dataset.read(window=((dataset.height - 1, dataset.height), (dataset.width - 1, dataset.width)))
+        date = flight_date(dataset.tags() | ({} if alone else dataset.tags(ns="IMAGERY")), name)
+        files = dataset.files if dataset.driver == "VRT" else [uri]
+        header = (crs, dataset.transform[:6], dataset.shape, dataset.dtypes, dataset.nodata)
+    version = digest(header, [_stamp(file) for file in files])
+    return Image(name, uri, date, footprint, resolution_m, version, None if uri == location else location)
+
+
+def _check_layout(dataset: DatasetReader) -> None:
+    if not dataset.count:
+        raise InputError("it holds several rasters or none. Export one of them as a GeoTIFF.")
+    if dataset.count > MAX_BANDS:
+        raise LimitError(f"it has over {MAX_BANDS} bands, the limit. Export red, green and blue alone.")
+    if dataset.dtypes[0].startswith("complex"):
+        raise InputError("it holds complex numbers, as radar data does. Give colour imagery.")
+    rows, cols = dataset.block_shapes[0]
+    if rows * cols * dataset.count * np.dtype(dataset.dtypes[0]).itemsize > MAX_BLOCK_BYTES:
+        raise LimitError(
+            f"it is stored in blocks of over {MAX_BLOCK_BYTES // 2**20} MiB, the limit. "
+            "Rewrite it with `gdal_translate -of COG`."
+        )
+
+
+def _stamp(uri: str) -> tuple[int, int] | str:
+    if is_url(uri):
+        return redact(uri)
+    path = Path(uri.removeprefix("/vsizip/"))
+    stored = next((file for file in (path, *path.parents) if file.is_file()), None)  # itself, or its archive
+    return (stored.stat().st_size, stored.stat().st_mtime_ns) if stored else uri
+
+
+def _why_unreadable(location: str, error: BaseException) -> str:
+    if name := PROPRIETARY.get(PurePath(redact(location)).suffix.lower()):
+        return (
+            f"it is in the {name} format, which needs a licensed decoder. Convert it to GeoTIFF with QGIS "
+            "on Windows or with ArcGIS, or stream NAIP instead by giving --area without imagery."
+        )
+    if is_url(location):
+        return f"it cannot be read ({cause_of(error)}). Check the address and the network."
+    try:
+        with Path(location).open("rb") as file:
+            start = file.read(200).lstrip().lower()
+    except PermissionError:
+        return "reading it is not permitted. Check its permissions."
+    except OSError:
+        start = b"?"
+    if not start:
+        return "it is empty. Download or export it again."
+    if start.startswith((b"<!doctype html", b"<html", b"<?xml", b"<head")):
+        return "it is a web page or an error message, not a raster. Download it again."
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer. Run `git lfs pull`."
+    return f"it is cut short, damaged or not a raster ({cause_of(error)}). Download or export it again."
+
+
+def _with_unique_ids(images: list[Image]) -> list[Image]:
+    """An id is the file's stem, and takes on as much of the path as it needs to be unique."""
+    deepest = max((len(PurePath(image.uri).parts) for image in images), default=0)
+    for parts in range(1, deepest + 2):
+        counts = Counter(image.id for image in images)
+        if len(counts) == len(images):
+            break
+        for index, image in enumerate(images):
+            if counts[image.id] > 1:
+                longer = "/".join(PurePath(image.uri).parts[-parts:])
+                # URLs may differ in their queries alone.
+                images[index] = replace(image, id=longer if parts <= deepest else f"{longer}#{index}")
+    return images

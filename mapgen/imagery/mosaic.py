@@ -1,0 +1,163 @@
+"""Any number of rasters, read as one picture on the ground grid."""
+
+import logging
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely import Geometry
+
+from mapgen.config.sources import SourceSettings
+from mapgen.errors import InputError
+from mapgen.geo import Window
+from mapgen.geo.area import describe_bounds, swap_hint
+from mapgen.imagery.access import Access
+from mapgen.imagery.bands import parse_bands
+from mapgen.imagery.dates import precedence
+from mapgen.imagery.describe import describe_all, digest
+from mapgen.imagery.discover import find_rasters
+from mapgen.imagery.ground import Ground, enclose
+from mapgen.imagery.image import Image
+from mapgen.imagery.reader import Reader
+
+# Bounds the memory that resampling takes beside the result.
+_PIECE_PX = 1024
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    window: Window
+    # (3, H, W), and 0 where not valid.
+    rgb: NDArray[np.uint8]
+    valid: NDArray[np.bool_]
+    # The index into Mosaic.images of each pixel's image, or -1.
+    source: NDArray[np.int32]
+
+
+class Mosaic:
+    """Safe to share between threads and to send to other processes. A pixel is the same in every window."""
+
+    def __init__(
+        self,
+        images: Iterable[Image],
+        reader: Reader,
+        *,
+        area: Geometry | None = None,
+        unreadable: Iterable[tuple[str, str]] = (),
+    ) -> None:
+        # Where images overlap, the earlier in this list wins.
+        self.images = sorted(images, key=precedence)
+        self.area = area
+        # Files that were left out, each with the reason and the remedy.
+        self.unreadable = list(unreadable)
+        self._reader = reader
+        self._numbers = {image.id: number for number, image in enumerate(self.images)}
+        self._ground = Ground([image.footprint for image in self.images], area)
+
+    @cached_property
+    def footprint(self) -> Geometry:
+        """The ground that images may cover within the area, in longitude and latitude."""
+        covered = shapely.union_all([image.footprint for image in self.images])
+        return covered if self.area is None else shapely.intersection(covered, self.area)
+
+    def cells(self, resolution_m: float, size_px: int) -> Iterator[Window]:
+        """The cells with imagery in their own zone, by zone, row and column."""
+        for run in self._ground.cell_rows(resolution_m, size_px):
+            yield from run.cells(size_px)
+
+    def images_in(self, window: Window) -> list[Image]:
+        """The winner first."""
+        return [self.images[number] for number, _ in self._covers(window, None)]
+
+    def extent(self, window: Window, *, image: Image | None = None) -> Window | None:
+        """The part of the window that imagery, or that image, may cover."""
+        parts = [part for _, part in self._covers(window, image)]
+        return enclose(parts) if parts else None
+
+    def read(self, window: Window, *, image: Image | None = None) -> Pixels:
+        """The newest valid pixels, or those of one image. Raises a SourceError that names a broken file."""
+        rgb = np.zeros((3, *window.shape), dtype=np.uint8)
+        source = np.full(window.shape, -1, dtype=np.int32)
+        in_area = self._ground.area_mask(window)
+        wanted = np.ones(window.shape, dtype=bool) if in_area is None else in_area
+        for number, part in self._covers(window, image):
+            for piece in _pieces(part):
+                down, across = piece.slices(window)
+                if not wanted[down, across].any():  # an image that is hidden is not even opened
+                    continue
+                colours, valid = self._reader.read(self.images[number], piece)
+                valid &= wanted[down, across]
+                where = True if valid.all() else valid  # a plain copy is several times faster
+                np.copyto(rgb[:, down, across], colours, where=where)
+                np.copyto(source[down, across], number, where=where)
+                wanted[down, across] &= ~valid
+        return Pixels(window, rgb, source >= 0, source)
+
+    def fingerprint(self) -> str:
+        return self._fingerprint(self.images, self.area)
+
+    def cell_fingerprint(self, window: Window) -> str:
+        """Changes only with what lies in the window, so that replacing a file redoes only its cells."""
+        return self._fingerprint(self.images_in(window), self._ground.area_in(window))
+
+    def close(self) -> None:
+        """Let go of open files, so that Windows can delete them. Reading opens them again."""
+        self._reader.close()
+
+    def _covers(self, window: Window, image: Image | None) -> list[tuple[int, Window]]:
+        return self._ground.covers(window, None if image is None else self._numbers[image.id])
+
+    def _fingerprint(self, images: Iterable[Image], area: Geometry | None) -> str:
+        contents = [(image.id, image.version, image.date) for image in images]
+        return digest(contents, self._reader.bands, None if area is None else shapely.normalize(area).wkb)
+
+
+def open_mosaic(
+    paths: Sequence[str | Path],
+    *,
+    area: Geometry | None = None,
+    bands: str | None = None,
+    drivers: Sequence[str] | None = None,
+    settings: SourceSettings | None = None,
+) -> Mosaic:
+    """Open rasters, folders, globs, archives and URLs.
+
+    `area`, in longitude and latitude, clips them. `drivers` is for files that are not trusted: each path
+    is then one file in one of these GDAL formats, and nothing beside it is read.
+    """
+    if not paths:
+        raise InputError("No imagery was given. Give a raster, a folder, a glob or a URL.")
+    access = Access(None if drivers is None else tuple(drivers), settings or SourceSettings())
+    chosen = parse_bands(bands) if bands else None
+    locations = find_rasters(paths) if drivers is None else [str(Path(path).absolute()) for path in paths]
+    images, unreadable = describe_all(locations, access, chosen)
+    for uri, reason in unreadable:
+        log.warning("Leaving out %s: %s", uri, reason)
+    if area is not None:
+        images = _within(images, area)
+    return Mosaic(images, Reader(access, chosen), area=area, unreadable=unreadable)
+
+
+def _within(images: list[Image], area: Geometry) -> list[Image]:
+    footprints = [image.footprint for image in images]
+    met = shapely.STRtree(footprints).query(area, predicate="intersects")
+    if not len(met):
+        bounds = tuple(shapely.total_bounds(footprints))
+        raise InputError(
+            f"The area ({describe_bounds(area.bounds)}) misses the imagery ({describe_bounds(bounds)}). "
+            + (swap_hint(area.bounds, bounds) or "Correct it, or leave it out to map all of the imagery.")
+        )
+    return [images[number] for number in met]
+
+
+def _pieces(window: Window) -> Iterator[Window]:
+    for top, left in product(range(0, window.height, _PIECE_PX), range(0, window.width, _PIECE_PX)):
+        width, height = min(_PIECE_PX, window.width - left), min(_PIECE_PX, window.height - top)
+        yield Window(window.grid, window.col + left, window.row + top, width, height)
