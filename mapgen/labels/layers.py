@@ -69,7 +69,7 @@ def _shapes(layer: Layer, rules: LabelRules, search: Search) -> Iterator[Shape]:
     for record in layer.records(bounds=search.bounds, fields=fields):
         if record.geometry.is_empty:
             search.skipped["rows without geometry"] += 1
-        elif search.reaches(record.geometry):
+        elif search.reaches(record.geometry.bounds):
             found = True
             tags = _tags(record, road_field)
             own_id = next((tags[field] for field in _ID_FIELDS if field in tags), str(record.number))
@@ -83,7 +83,8 @@ def _shapes(layer: Layer, rules: LabelRules, search: Search) -> Iterator[Shape]:
                 yield Shape(own_id, record.geometry, tags, classified)
     if not found:  # see where the layer does lie, and whether its coordinates make sense, for the error
         for record in layer.records():
-            search.reaches(record.geometry)
+            if not record.geometry.is_empty:
+                search.reaches(record.geometry.bounds)
 
 
 def _holds(layer: Layer, field: str, osm_values: set[str]) -> bool:

@@ -2,14 +2,16 @@
 
 import re
 import tempfile
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import osmium
 import shapely
 from shapely import Geometry
@@ -17,12 +19,14 @@ from shapely import Geometry
 from mapgen.config.labels import LabelRules, matches
 from mapgen.config.text import decode
 from mapgen.errors import InputError
+from mapgen.geo import Bounds
 from mapgen.geo.unpacking import head_of, is_json
 from mapgen.labels.shapes import Search, Shape
 from mapgen.sources.overpass_json import check_remark, convert_to_pbf
 
 # No building is this large, so a ring that lies further off is not kept for its relation.
 _LARGEST_BUILDING_DEGREES = 0.05
+_WKB_HEADER_BYTES = 9
 
 
 def osm_format(path: Path) -> str | None:
@@ -69,6 +73,29 @@ class _Relation:
     ways: frozenset[int]
 
 
+@dataclass(frozen=True, slots=True)
+class _Course:
+    """Where a way runs, as bare numbers: most ways of a state are far off, and geometries are dear."""
+
+    stretches: "list[array[float]]"  # x, y, x, y, ... of each run of nodes that the file has
+    whole: bool
+
+    def bounds(self) -> Bounds:
+        flat = sum(self.stretches[1:], self.stretches[0])
+        x, y = flat[::2], flat[1::2]
+        return min(x), min(y), max(x), max(y)
+
+    def line(self) -> Geometry:
+        lines = [shapely.linestrings(np.reshape(stretch, (-1, 2))) for stretch in self.stretches]
+        return lines[0] if len(lines) == 1 else shapely.multilinestrings(lines)
+
+    def outline(self) -> Geometry | None:
+        ring = self.stretches[0]
+        if self.whole and len(ring) >= 8 and ring[:2] == ring[-2:]:
+            return shapely.polygons(np.reshape(ring, (-1, 2)))
+        return None
+
+
 class _Extract:
     """Reads nodes and relations, then ways, so that their order in the file does not matter."""
 
@@ -93,12 +120,14 @@ class _Extract:
             is_member, tagged = way.id in members, any(map(way.tags.__contains__, keys))
             if not is_member and not tagged:
                 continue
-            line, whole = self._line(way)
-            if is_member and whole and self._search.within(line.bounds, _LARGEST_BUILDING_DEGREES):
-                rings[way.id] = line
-            if tagged and line.is_empty:
-                self._search.skipped["ways with missing nodes"] += 1
-            elif tagged and self._search.reaches(line) and (shape := self._way_shape(way, line, whole)):
+            course = self._course(way)
+            if course is None:
+                self._search.skipped["ways with missing nodes"] += tagged
+                continue
+            box = course.bounds()
+            if is_member and course.whole and self._search.within(box, _LARGEST_BUILDING_DEGREES):
+                rings[way.id] = course.line()
+            if tagged and self._search.reaches(box) and (shape := self._way_shape(way, course)):
                 if way.id in outers and shape.geometry.geom_type == "Polygon":
                     outlines[way.id] = shape  # drawn as it is, it would fill its relation's courtyard
                 else:
@@ -139,34 +168,31 @@ class _Extract:
         nodes = self._read(osmium.osm.NODE)
         return {node.id: (node.lon, node.lat) for node in nodes if node.id < 0 and node.location.valid()}
 
-    def _line(self, way: Any) -> tuple[Geometry, bool]:
-        """The stretches of the way whose nodes the file has, and whether that is all of it."""
+    def _course(self, way: Any) -> _Course | None:
         try:
-            return shapely.from_wkb(self._wkb.create_linestring(way.nodes)), True
+            wkb = bytes.fromhex(self._wkb.create_linestring(way.nodes))
         except (osmium.InvalidLocationError, RuntimeError):
             points = [self._point(node) for node in way.nodes]
-        runs = [list(run) for located, run in groupby(points, key=bool) if located]
-        lines = [shapely.LineString(run) for run in runs if len(set(run)) > 1]
-        if len(lines) == 1 and all(points):
-            return lines[0], True
-        return shapely.MultiLineString(lines), False
+            runs = [list(filter(None, run)) for _, run in groupby(points, key=bool)]
+            stretches = [array("d", chain.from_iterable(run)) for run in runs if len(set(run)) > 1]
+            return _Course(stretches, whole=all(points)) if stretches else None
+        return _Course([array("d", wkb[_WKB_HEADER_BYTES:])], whole=True)
 
     def _point(self, node: Any) -> tuple[float, float] | None:
         if node.location.valid():
             return node.lon, node.lat
         return self._unsaved_nodes.get(node.ref) if node.ref < 0 else None
 
-    def _way_shape(self, way: Any, line: Geometry, whole: bool) -> Shape | None:
-        tags = dict(way.tags)
+    def _way_shape(self, way: Any, course: _Course) -> Shape | None:
+        tags = {tag.k: tag.v for tag in way.tags}
         if matches(self._rules.buildings, tags):
-            if whole and line.is_closed and shapely.get_num_points(line) > 3:
-                return Shape(f"way/{way.id}", shapely.polygons(shapely.get_coordinates(line)), tags)
+            if outline := course.outline():
+                return Shape(f"way/{way.id}", outline, tags)
             if "highway" not in tags:
-                self._search.skipped[
-                    "outlines that are not closed" if whole else "ways with missing nodes"
-                ] += 1
+                fault = "outlines that are not closed" if course.whole else "ways with missing nodes"
+                self._search.skipped[fault] += 1
                 return None
-        return Shape(f"way/{way.id}", line, tags)
+        return Shape(f"way/{way.id}", course.line(), tags)
 
     def _relation_shape(
         self, relation: _Relation, rings: dict[int, Geometry], outlines: dict[int, Shape]
@@ -175,7 +201,7 @@ class _Extract:
         if len(tags) == 1:
             tags = next((outlines[way].tags for way in relation.outers if way in outlines), {})
         lines = [rings[way] for way in sorted(relation.ways) if way in rings]
-        if not tags or not lines or not self._search.reaches(shapely.multilinestrings(lines)):
+        if not tags or not lines or not self._search.reaches(shapely.multilinestrings(lines).bounds):
             return None
         ends = Counter(line.coords[end] for line in lines for end in (0, -1))
         if len(lines) < len(relation.ways) or any(count % 2 for count in ends.values()):

@@ -51,7 +51,7 @@ def read_labels(specs: Sequence[str], *, near: Geometry, rules: LabelRules, path
                 log.warning("%s has no buildings or roads near the imagery.", file)
 
     written = FeatureFile.write(path, _without_twins(features(), search.skipped))
-    return LabelFile(written, dict(sorted(search.skipped.items())), search.extent)
+    return LabelFile(written, dict(sorted((+search.skipped).items())), search.extent)
 
 
 def require_labels(labels: LabelFile, specs: Sequence[str], near: Geometry) -> None:
@@ -143,7 +143,9 @@ def _without_twins(features: Iterable[Feature], skipped: Counter[str]) -> Iterat
     with closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE shapes (digest BLOB PRIMARY KEY) WITHOUT ROWID")
         for feature in features:
-            digest = hashlib.blake2b(feature.geometry.wkb, digest_size=12).digest()
+            digest = hashlib.blake2b(
+                shapely.get_coordinates(feature.geometry).tobytes(), digest_size=12
+            ).digest()
             if seen.execute("INSERT OR IGNORE INTO shapes VALUES (?)", (digest,)).rowcount:
                 yield feature
             else:

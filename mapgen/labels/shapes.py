@@ -39,13 +39,16 @@ class Search:
         """Of everything that was offered, near or not."""
         return self._seen if math.isfinite(self._seen[0]) else None
 
-    def reaches(self, geometry: Geometry) -> bool:
-        """Whether the geometry's box is near. A ring's box also holds the ground inside the ring."""
-        if geometry.is_empty:
-            return False
-        box, seen = geometry.bounds, self._seen
+    def reaches(self, box: Bounds) -> bool:
+        """Whether a shape with this box is near. A ring's box also holds the ground inside the ring."""
+        seen = self._seen
         self._seen = min(box[0], seen[0]), min(box[1], seen[1]), max(box[2], seen[2]), max(box[3], seen[3])
-        return self.within(box, 0) and bool(self._ground.intersects(geometry.envelope))
+        if not self.within(box, 0):
+            return False
+        # The corner settles most cases without the cost of making a geometry.
+        return bool(
+            shapely.intersects_xy(self._ground, *box[:2]) or self._ground.intersects(shapely.box(*box))
+        )
 
     def within(self, box: Bounds, degrees: float) -> bool:
         west, south, east, north = self.bounds

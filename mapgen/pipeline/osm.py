@@ -8,11 +8,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from filelock import FileLock
+from shapely import Geometry
 
+from mapgen.config.labels import LabelRules
 from mapgen.config.recipe import Recipe
+from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
 from mapgen.labels.read import read_labels, require_labels
+from mapgen.sources.geofabrik import download_extracts
+from mapgen.sources.overpass import download_boxes, query_boxes
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import fingerprint, write_text
 
@@ -20,6 +25,8 @@ if TYPE_CHECKING:
     from mapgen.imagery.mosaic import Mosaic
 
 log = logging.getLogger(__name__)
+
+AUTO = "auto"
 
 _SHAPEFILE_PARTS = (".shp", ".dbf", ".prj", ".cpg")
 
@@ -37,7 +44,12 @@ def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | 
     """The recipe's labels near the imagery, kept in `folder` for the next run. None if it names none."""
     if not recipe.osm:
         return None
-    ground, specs = mosaic.footprint, list(recipe.osm)
+    ground = mosaic.footprint
+    given = [spec for spec in recipe.osm if spec != AUTO]
+    for spec in given:
+        split_spec(spec)  # a mistyped path is reported before a long download
+    downloaded = download_osm(ground, recipe.sources, rules=recipe.labels) if AUTO in recipe.osm else []
+    specs = [*given, *map(str, downloaded)]
     sources = [(_digests(path), layer) for path, layer in map(split_spec, specs)]
     name = fingerprint(sources, recipe.labels.model_dump(), hashlib.sha256(ground.wkb).hexdigest())
     index, account = folder / f"labels-{name}.sqlite", folder / f"labels-{name}.json"
@@ -46,7 +58,8 @@ def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | 
         if not (index.exists() and account.exists()):
             log.info("Reading labels from %s.", ", ".join(specs))
             labels = read_labels(specs, near=ground, rules=recipe.labels, path=index)
-            require_labels(labels, specs, ground)
+            if not downloaded:  # what was downloaded lies in the right place, even if OSM has nothing there
+                require_labels(labels, specs, ground)
             write_text(account, json.dumps(labels.skipped))
     opened = OpenLabels(FeatureFile(index), json.loads(account.read_text(encoding="utf-8")), name)
     log.info(
@@ -56,6 +69,14 @@ def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | 
         "".join(f"; {reason}: {count}" for reason, count in opened.skipped.items()),
     )
     return opened
+
+
+def download_osm(area: Geometry, settings: SourceSettings, *, rules: LabelRules | None = None) -> list[Path]:
+    """PBF files in the cache that cover a lon/lat area: from Overpass if it is small, else from Geofabrik."""
+    boxes = query_boxes(area, settings)
+    if boxes is None:
+        return download_extracts(area, settings)
+    return [download_boxes(boxes, settings, building_keys=(rules or LabelRules()).building_keys)]
 
 
 def _digests(path: Path) -> list[str]:
