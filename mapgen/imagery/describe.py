@@ -13,11 +13,12 @@ from rasterio.io import DatasetReader
 
 from mapgen.config.network import redact
 from mapgen.errors import InputError, LimitError
-from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of
+from mapgen.imagery.access import GDAL_ERRORS, cause_of
 from mapgen.imagery.bands import Bands, choose_bands
 from mapgen.imagery.dates import flight_date
 from mapgen.imagery.discover import PROPRIETARY, is_url
 from mapgen.imagery.georeference import crs_of, place
+from mapgen.imagery.handles import Handles
 from mapgen.imagery.image import Image
 from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
 from mapgen.progress import track
@@ -28,7 +29,7 @@ def digest(*parts: object) -> str:
 
 
 def describe_all(
-    locations: Sequence[str], access: Access, bands: Bands | None
+    locations: Sequence[str], handles: Handles, bands: Bands | None
 ) -> tuple[list[Image], list[tuple[str, str]]]:
     """The images, and each other file with the reason. Raises an InputError if no file can be used."""
     images: list[Image] = []
@@ -36,7 +37,7 @@ def describe_all(
     with track("Opening imagery", len(locations)) as update:
         for done, location in enumerate(locations, 1):
             try:
-                images.append(access.attempt(location, partial(_describe, location, access, bands)))
+                images.append(handles.access.attempt(location, partial(_describe, location, handles, bands)))
             except InputError as error:
                 refused.append((_public(location), error))
             except GDAL_ERRORS as error:
@@ -53,10 +54,10 @@ def _public(location: str) -> str:
     return redact(location) if is_url(location) else location
 
 
-def _describe(location: str, access: Access, bands: Bands | None) -> Image:
-    uri, alone = _public(location), access.drivers is not None
+def _describe(location: str, handles: Handles, bands: Bands | None) -> Image:
+    uri, alone = _public(location), handles.access.drivers is not None
     name = PurePath(unquote(uri) if is_url(uri) else uri).stem
-    with access.open(location) as dataset:
+    with handles.borrow(location) as dataset:
         if alone and dataset.tags(ns="OVERVIEWS"):
             raise InputError("it refers to another file. Save it as a plain GeoTIFF.")
         _check_layout(dataset)

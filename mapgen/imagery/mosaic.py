@@ -22,6 +22,7 @@ from mapgen.imagery.dates import precedence
 from mapgen.imagery.describe import describe_all, digest
 from mapgen.imagery.discover import find_rasters
 from mapgen.imagery.ground import Ground, enclose
+from mapgen.imagery.handles import Handles
 from mapgen.imagery.image import Image
 from mapgen.imagery.reader import Reader
 
@@ -109,7 +110,7 @@ class Mosaic:
 
     def close(self) -> None:
         """Let go of open files, so that Windows can delete them. Reading opens them again."""
-        self._reader.close()
+        self._reader.handles.forget()
 
     def _covers(self, window: Window, image: Image | None) -> list[tuple[int, Window]]:
         return self._ground.covers(window, None if image is None else self._numbers[image.id])
@@ -134,15 +135,15 @@ def open_mosaic(
     """
     if not paths:
         raise InputError("No imagery was given. Give a raster, a folder, a glob or a URL.")
-    access = Access(None if drivers is None else tuple(drivers), settings or SourceSettings())
+    handles = Handles(Access(None if drivers is None else tuple(drivers), settings or SourceSettings()))
     chosen = parse_bands(bands) if bands else None
     locations = find_rasters(paths) if drivers is None else [str(Path(path).absolute()) for path in paths]
-    images, unreadable = describe_all(locations, access, chosen)
+    images, unreadable = describe_all(locations, handles, chosen)
     for uri, reason in unreadable:
         log.warning("Leaving out %s: %s", uri, reason)
     if area is not None:
         images = _within(images, area)
-    return Mosaic(images, Reader(access, chosen), area=area, unreadable=unreadable)
+    return Mosaic(images, Reader(handles, chosen), area=area, unreadable=unreadable)
 
 
 def _within(images: list[Image], area: Geometry) -> list[Image]:

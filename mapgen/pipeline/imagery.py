@@ -16,6 +16,7 @@ from mapgen.geo.area import read_area
 from mapgen.imagery.access import Access
 from mapgen.imagery.bands import parse_bands
 from mapgen.imagery.georeference import place
+from mapgen.imagery.handles import Handles
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.imagery.reader import Reader
@@ -53,7 +54,7 @@ def open_catalogue(recipe: Recipe, area: Geometry) -> Mosaic:
     bands = parse_bands(recipe.bands) if recipe.bands else None
     scenes = find_scenes(area, recipe.sources, year=recipe.year)
     access = Access(settings=recipe.sources, signer=signer_for(recipe.sources))
-    return Mosaic(map(_image, scenes), Reader(access, bands), area=area)
+    return Mosaic(map(_image, scenes), Reader(Handles(access), bands), area=area)
 
 
 def _image(scene: "Scene") -> Image:

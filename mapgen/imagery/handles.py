@@ -1,0 +1,58 @@
+"""Open files for any number of threads, within a bound. Opening one can cost more than reading it."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from rasterio.io import DatasetReader
+
+from mapgen.imagery.access import Access
+
+# A quarter of what macOS allows a process by default.
+MAX_IDLE_FILES = 64
+
+
+class Handles:
+    """A copy that is sent to another process has nothing open."""
+
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self._start()
+
+    def _start(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._idle: list[tuple[tuple[str, int], DatasetReader]] = []  # the least recently used first
+
+    def __reduce__(self) -> tuple[type["Handles"], tuple[Access]]:
+        return Handles, (self.access,)
+
+    @contextmanager
+    def borrow(self, location: str, *, overview: int = 0) -> Iterator[DatasetReader]:
+        """The file, or its nth overview. A dataset serves one thread at a time, and none after a failure."""
+        if self._process != os.getpid():  # after a fork, both processes would move the same file offsets
+            self._start()
+        key = location, overview
+        with self._lock:
+            found = next((index for index, entry in enumerate(self._idle) if entry[0] == key), None)
+            dataset = None if found is None else self._idle.pop(found)[1]
+        if dataset is None:
+            dataset = self.access.open(location, **({"overview_level": overview - 1} if overview else {}))
+        with ExitStack() as on_failure:
+            on_failure.callback(self.forget, location)  # the others hold the same expired token
+            on_failure.callback(dataset.close)
+            yield dataset
+            on_failure.pop_all()
+        with self._lock:
+            self._idle.append((key, dataset))
+            if len(self._idle) > MAX_IDLE_FILES:
+                self._idle.pop(0)[1].close()
+
+    def forget(self, location: str | None = None) -> None:
+        """Close the idle datasets of one file, or of all."""
+        with self._lock:
+            for key, dataset in self._idle:
+                if location in (None, key[0]):
+                    dataset.close()
+            self._idle = [entry for entry in self._idle if not entry[1].closed]
