@@ -1,0 +1,148 @@
+"""Reaching a Dask cluster, and feeding it a bounded stream of tasks."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from queue import Empty, SimpleQueue
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import dask
+from distributed import Client, Future, LocalCluster
+
+from mapgen.errors import ClusterError, InputError
+
+Item = TypeVar("Item")
+
+CONNECT_TIMEOUT_S = 20.0
+# Long enough for a batch queue or an autoscaler to bring workers.
+NO_WORKERS_TIMEOUT_S = 900.0
+_TASKS_PER_THREAD = 4
+_CHECK_EVERY_S = 5.0
+_LOOPBACK = "127.0.0.1"
+_LOCAL_CONFIG = {
+    # Dask's servers answer HTTP even without a dashboard. These have nothing to say.
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def local_cluster(workers: int, *, threads_each: int = 1) -> Iterator[Client]:
+    """Worker processes on this machine. They listen on loopback only, for Dask runs whatever it is sent."""
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(_LOCAL_CONFIG))
+        cluster = LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads_each,
+            host=_LOOPBACK,
+            scheduler_port=0,
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"},
+            worker_dashboard_address=None,
+            # Workers hold no data that could be spilled, and a paused one would never go on.
+            memory_limit=0,
+            silence_logs=logging.ERROR,
+            local_directory=stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)),
+        )
+        stack.enter_context(cluster)
+        yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def remote_cluster(address: str) -> Iterator[Client]:
+    try:
+        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+    except ValueError as error:
+        raise InputError(f"{address} is not a scheduler's address. Give one like tcp://host:8786.") from error
+    except (OSError, RuntimeError) as error:
+        raise ClusterError(
+            f"Cannot reach the Dask scheduler at {address} ({error}). Check the address, and start it."
+        ) from error
+    with client:
+        yield client
+
+
+def stream(
+    client: Client, task: Callable[[Item], Any], items: Iterable[Item]
+) -> Iterator[tuple[Item, Any | BaseException]]:
+    """Yield each item with its result or its error, as they finish. Only a few are ever in flight."""
+    pending, done = iter(items), SimpleQueue[Future[Any]]()
+    flying: dict[Future[Any], Item] = {}
+    capacity = _Capacity(client)
+    while True:
+        room = max(1, capacity.threads()) * _TASKS_PER_THREAD - len(flying)
+        if batch := list(islice(pending, max(room, 0))):
+            for future, item in zip(client.map(task, batch, pure=False), batch, strict=True):
+                flying[future] = item
+                future.add_done_callback(done.put)
+        if not flying:
+            return
+        try:
+            finished = [done.get(timeout=_CHECK_EVERY_S)]
+        except Empty:
+            continue
+        finished += [done.get() for _ in range(done.qsize())]
+        for future, outcome in zip(finished, _outcomes(client, finished), strict=True):
+            yield flying.pop(future), outcome
+
+
+def _outcomes(client: Client, futures: list[Future[Any]]) -> list[Any]:
+    if all(future.status == "finished" for future in futures):
+        try:
+            return list(client.gather(futures))
+        except Exception:  # a worker died with a result, and its task failed on the second run
+            log.debug("Gathering results one by one", exc_info=True)
+    outcomes = []
+    for future in futures:
+        try:
+            outcomes.append(future.result())
+        except Exception as error:
+            if future.status != "error":
+                raise _lost() from error
+            outcomes.append(error)
+    return outcomes
+
+
+def _lost() -> ClusterError:
+    return ClusterError(
+        "The Dask scheduler was lost. Finished cells are kept: start it and run the same command again."
+    )
+
+
+class _Capacity:
+    """Follows a cluster that grows and shrinks, and gives up on one that stays empty."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._threads = 0
+        self._checked = self._staffed = time.monotonic()
+        self._check()
+
+    def threads(self) -> int:
+        if time.monotonic() - self._checked >= _CHECK_EVERY_S:
+            self._check()
+        return self._threads
+
+    def _check(self) -> None:
+        if self._client.status != "running":
+            raise _lost()
+        try:
+            threads = sum(self._client.nthreads().values())
+        except OSError as error:
+            raise _lost() from error
+        if not threads and self._staffed == self._checked:
+            log.warning("The Dask cluster has no workers. Waiting for some to join.")
+        self._threads, self._checked = threads, time.monotonic()
+        if threads:
+            self._staffed = self._checked
+        elif self._checked - self._staffed > NO_WORKERS_TIMEOUT_S:
+            raise ClusterError(
+                f"The Dask cluster has had no workers for {NO_WORKERS_TIMEOUT_S:.0f} s. "
+                "Finished cells are kept: start workers and run the same command again."
+            )

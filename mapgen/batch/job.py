@@ -1,0 +1,94 @@
+"""Mapping every cell that an output folder does not hold yet."""
+
+import logging
+from collections import Counter
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from itertools import tee
+from pathlib import Path
+
+from mapgen.batch.threads import map_on_threads
+from mapgen.config.mapping import MappingSettings
+from mapgen.geo import Window
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.inference.mapper import Mapper
+from mapgen.inference.results import CELL_VERSION, CellResult, decode_coverage
+from mapgen.networks.model import Model
+from mapgen.networks.predictor import Predictor
+from mapgen.progress import track
+from mapgen.store.cells import CellStore
+from mapgen.store.coverage import Patch
+from mapgen.store.files import fingerprint
+
+log = logging.getLogger(__name__)
+
+
+class CellJob:
+    def __init__(self, mosaic: Mosaic, model: Model, settings: MappingSettings, folder: Path) -> None:
+        self._mosaic, self._model, self._settings = mosaic, model, settings
+        self._on_dask = bool(settings.workers or settings.scheduler)
+        # With Dask this process only stitches, and leaves the GPUs to the workers.
+        predictor = Predictor(model, quality=settings.quality, device="cpu" if self._on_dask else None)
+        self.mapper = Mapper(predictor, settings)
+        self.store = CellStore(
+            folder,
+            fingerprint(
+                CELL_VERSION, predictor.fingerprint, settings.vectors.model_dump(), self.mapper.cell_px
+            ),
+            lambda cell: mosaic.cell_fingerprint(cell.expand(model.card.halo_px)),
+        )
+        self.total = sum(1 for _ in self._cells())
+        self.failures: dict[Window, str] = {}
+        # The workers' time by stage, for the cells that this run mapped.
+        self.cpu_s = Counter[str]()
+
+    def results(self) -> Generator[CellResult, None, None]:
+        """Every cell in the order that the stitch needs. Each is on disk before it is yielded."""
+        return self._from_dask() if self._on_dask else self._from_threads()
+
+    def coverage(self) -> Iterator[Patch]:
+        """Call it once `results` is used up."""
+        return (patch for cell in self._cells() for patch in decode_coverage(self.store.load(cell)))
+
+    def _cells(self) -> Iterator[Window]:
+        return self.mapper.cells(self._mosaic)
+
+    def _from_threads(self) -> Generator[CellResult, None, None]:
+        plan, ahead = tee((cell, self.store.is_finished(cell)) for cell in self._cells())
+        fresh = map_on_threads(self.mapper, self._mosaic, (cell for cell, finished in ahead if not finished))
+        with closing(fresh), track("Mapping cells", self.total) as update:
+            for done, (cell, finished) in enumerate(plan):
+                update(done)
+                if finished:
+                    yield CellResult.decode(self.store.load(cell))
+                else:
+                    result = next(fresh)
+                    self._save(cell, result.encode(), result.error, result.cpu_s)
+                    yield result
+            update(self.total)
+
+    def _from_dask(self) -> Generator[CellResult, None, None]:
+        """The stitch waits until all cells are done, so that it never holds up a large cluster."""
+        from mapgen.batch.remote import map_on_dask  # Dask's client takes most of a second to import
+
+        done = sum(map(self.store.is_finished, self._cells()))
+        if done < self.total:
+            missing = (cell for cell in self._cells() if not self.store.is_finished(cell))
+            name = f"mapgen-{fingerprint(self.store.root.absolute(), self._mosaic.fingerprint())}"
+            fresh = map_on_dask(self._model, self._mosaic, missing, self._settings, name=name)
+            with closing(fresh), track("Mapping cells", self.total) as update:
+                update(done)
+                for count, (cell, mapped) in enumerate(fresh, done + 1):
+                    self._save(cell, mapped.data, mapped.error, mapped.cpu_s)
+                    update(count)
+        with track("Stitching cells", self.total) as update:
+            for count, cell in enumerate(self._cells(), 1):
+                yield CellResult.decode(self.store.load(cell))
+                update(count)
+
+    def _save(self, cell: Window, data: bytes, error: str | None, cpu_s: dict[str, float]) -> None:
+        self.store.save(cell, data, finished=error is None)
+        self.cpu_s.update(cpu_s)
+        if error is not None:
+            log.warning("Cell %s failed: %s", cell.key, error)
+            self.failures[cell] = error

@@ -1,0 +1,73 @@
+"""Mapping on the cores of this process."""
+
+import os
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+
+import cv2
+import torch
+from dask.system import cpu_count
+
+from mapgen.batch.attempts import attempt_squares, combine
+from mapgen.geo import Window
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.inference.mapper import Mapper
+from mapgen.inference.results import CellResult
+from mapgen.networks.device import set_threads
+
+# Batches that wait for each thread, so that none runs dry while the caller stitches.
+_AHEAD = 16
+# While one thread's batch is on a GPU, the others read and vectorize theirs.
+MIN_GPU_THREADS = 3
+
+
+def given_cores() -> int:
+    """The cores that this job may use, by its affinity, its container's quota and Slurm."""
+    granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    return max(1, min(int(cpu_count()), int(granted))) if granted.isdecimal() else int(cpu_count())
+
+
+def use_one_core() -> None:
+    """Windows run side by side, each on one core. That scales better, and no result depends on the count."""
+    set_threads(1)
+    cv2.setNumThreads(1)
+
+
+def map_on_threads(
+    mapper: Mapper, mosaic: Mosaic, cells: Iterable[Window], *, threads: int | None = None
+) -> Generator[CellResult, None, None]:
+    """Map cells a little ahead of the caller, and yield them in order."""
+    on_cpu = mapper.predictor.device.type == "cpu"
+    threads = threads or max(given_cores(), 1 if on_cpu else MIN_GPU_THREADS)
+    started: deque[tuple[Window, list[Future[CellResult]]]] = deque()
+    waiting = 0
+
+    def oldest() -> CellResult:
+        cell, parts = started.popleft()
+        return combine(cell, (part.result() for part in parts))
+
+    with _pool(threads) as pool:
+        for cell in cells:
+            batches = mapper.batches(mosaic, cell)
+            started.append((cell, [pool.submit(attempt_squares, mapper, mosaic, cell, b) for b in batches]))
+            waiting += len(batches)
+            while started and waiting - len(started[0][1]) >= _AHEAD * threads:
+                waiting -= len(started[0][1])
+                yield oldest()
+        while started:
+            yield oldest()
+
+
+@contextmanager
+def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+    before = torch.get_num_threads(), cv2.getNumThreads()
+    use_one_core()
+    pool = ThreadPoolExecutor(threads, "mapgen-window", initializer=set_threads, initargs=(1,))
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+        set_threads(before[0])
+        cv2.setNumThreads(before[1])

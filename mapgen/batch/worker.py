@@ -1,0 +1,74 @@
+"""What runs on a Dask worker. The scheduler imports this module too, so torch is imported only on use."""
+
+import pickle
+import threading
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, cast
+
+from distributed import WorkerPlugin, get_worker
+
+from mapgen.config.mapping import MappingSettings
+from mapgen.errors import ClusterError
+from mapgen.geo import Window
+
+if TYPE_CHECKING:
+    from mapgen.imagery.mosaic import Mosaic
+    from mapgen.inference.mapper import Mapper
+
+_loading = threading.Lock()
+
+
+@dataclass(frozen=True)
+class MappedCell:
+    """Cells travel back through Dask, so workers need no access to the output folder."""
+
+    data: bytes
+    error: str | None
+    cpu_s: dict[str, float]
+
+
+class MappingJob(WorkerPlugin):
+    """The model and the imagery's description. Dask hands it to each worker once, also to those that join."""
+
+    def __init__(self, model_files: dict[str, bytes], mosaic: "Mosaic", settings: MappingSettings) -> None:
+        self._model_files, self._settings = model_files, settings
+        # Unpickled in a task, where it does not hold up the worker's heartbeat.
+        self._mosaic = pickle.dumps(mosaic)
+        self._version = metadata.version("mapgen")
+        self._loaded: tuple[Mapper, Mosaic] | None = None
+
+    def open(self, device_index: int) -> tuple["Mapper", "Mosaic"]:
+        from mapgen.inference.mapper import Mapper
+        from mapgen.networks.device import pick_device
+        from mapgen.networks.model import load_model
+        from mapgen.networks.predictor import Predictor
+
+        if (version := metadata.version("mapgen")) != self._version:
+            raise ClusterError(
+                f"A worker has mapgen {version}, not {self._version}. Install the same on all."
+            )
+        with _loading:
+            if self._loaded is None:
+                with TemporaryDirectory() as folder:
+                    for name, content in self._model_files.items():
+                        Path(folder, name).write_bytes(content)
+                    model = load_model(Path(folder))
+                device = str(pick_device(device_index))
+                predictor = Predictor(model, quality=self._settings.quality, device=device)
+                self._loaded = Mapper(predictor, self._settings), pickle.loads(self._mosaic)
+            return self._loaded
+
+
+def map_cell(job_name: str, cell: Window) -> MappedCell:
+    from mapgen.batch.attempts import attempt_cell
+    from mapgen.batch.threads import use_one_core
+
+    use_one_core()
+    worker = get_worker()
+    # Local workers are numbered, and spread over the GPUs by that. Others take the first that they see.
+    index = worker.name if isinstance(worker.name, int) else 0
+    result = attempt_cell(*cast(MappingJob, worker.plugins[job_name]).open(index), cell)
+    return MappedCell(result.encode(), result.error, result.cpu_s)

@@ -1,0 +1,60 @@
+"""From the probabilities of one view to its finished buildings, its fragments and its raw roads."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mapgen.config.mapping import VectorSettings
+from mapgen.imagery.image import Image
+from mapgen.inference.features import Origin, building_features
+from mapgen.inference.fragments import Fragment, cut_fragments
+from mapgen.inference.network import OVERLAP_M, inside_m
+from mapgen.inference.results import WindowResult
+from mapgen.inference.windows import View
+from mapgen.inference.zones import inside_zone_m
+from mapgen.networks.card import BUILDING, EDGE, ROAD, Thresholds
+from mapgen.store.coverage import mapped_patches
+from mapgen.vectorize.arrays import Bytes
+from mapgen.vectorize.buildings import find_footprints
+from mapgen.vectorize.centrelines import trace_centrelines
+from mapgen.vectorize.graph import Graph
+
+
+def extract(
+    view: View,
+    probabilities: Bytes,
+    images: Sequence[Image],
+    thresholds: Thresholds,
+    settings: VectorSettings,
+) -> WindowResult:
+    core, grid = view.core, view.core.grid
+    source = view.pixels.source[view.slices]
+    roofs = np.stack([probabilities[channel][view.slices] for channel in (BUILDING, EDGE)])
+
+    fragments = [
+        Fragment(box, patch, Origin.of(images[source[box.slices(core)].flat[patch[0].argmax()]]))
+        for box, patch in cut_fragments(roofs, core, view.square, thresholds.building)
+    ]
+    found = find_footprints(roofs[0], roofs[1], grid.resolution_m, thresholds, settings)
+    sources = source[*found.pixel.T].tolist()
+    origins = {index: Origin.of(images[index]) for index in set(sources)}
+    polygons = found.moved(np.array([core.col, -core.row]) * grid.resolution_m)
+    buildings = building_features(grid, polygons, found.confidence, [origins[index] for index in sources])
+
+    roads, road_sources = _roads(view, probabilities[ROAD], thresholds.road, settings)
+    image_ids = [images[index].id for index in road_sources]
+    return WindowResult(
+        view.square, buildings, fragments, roads, image_ids, mapped_patches(core, source, images)
+    )
+
+
+def _roads(view: View, road: Bytes, threshold: float, settings: VectorSettings) -> tuple[Graph, list[int]]:
+    """The skeleton on the square and just beyond, so that a road along the border cannot fall between two."""
+    window, size_m = view.pixels.window, view.core.grid.resolution_m
+    graph = trace_centrelines(road, view.pixels.valid, window, threshold, settings)
+    own = np.minimum(inside_m(graph.xy, view.square), inside_zone_m(graph.xy)) > -OVERLAP_M
+    graph = graph.keep(own[graph.links].all(axis=1)).compact()
+    rows = np.minimum((-graph.xy.imag / size_m - window.row).astype(np.intp), window.height - 1)
+    cols = np.minimum((graph.xy.real / size_m - window.col).astype(np.intp), window.width - 1)
+    sources, graph.points["image"] = np.unique(view.pixels.source[rows, cols], return_inverse=True)
+    return graph, sources.tolist()

@@ -1,0 +1,88 @@
+"""From shapes in metres to features as they are published. Ids depend on the geometry alone."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from mapgen.geo import Feature, Grid, Kind, Value
+from mapgen.imagery.image import Image
+from mapgen.vectorize.arrays import Floats, Shapes
+from mapgen.vectorize.buildings import largest_polygon
+
+_DECIMALS = 7  # about a centimetre
+
+
+class Origin(NamedTuple):
+    image_id: Value
+    image_date: Value
+
+    @classmethod
+    def of(cls, image: Image) -> "Origin":
+        return cls(image.id, image.date.isoformat() if image.date else None)
+
+
+def building_features(
+    grid: Grid, polygons_m: Shapes, confidence: Floats, origins: Sequence[Origin]
+) -> list[Feature]:
+    polygons = _rounded(grid.to_lonlat(polygons_m))
+    for index in np.flatnonzero(~shapely.is_valid(polygons)):  # rounding closed a narrow place
+        snapped = shapely.set_precision(largest_polygon(polygons[index]), 10.0**-_DECIMALS)
+        polygons[index] = _rounded(largest_polygon(snapped))
+    measures = [{"area_m2": area} for area in shapely.area(polygons_m).round(1).tolist()]
+    return _features("building", shapely.orient_polygons(polygons), confidence, origins, measures)
+
+
+def road_features(
+    grid: Grid, lines_m: Shapes, confidence: Floats, origins: Sequence[Origin]
+) -> list[Feature]:
+    lines = _rounded(grid.to_lonlat(lines_m))
+    starts, ends = (_node_ids(shapely.get_coordinates(shapely.get_point(lines, end))) for end in (0, -1))
+    measures = [
+        {"length_m": length_m, "from_node": start, "to_node": end}
+        for length_m, start, end in zip(shapely.length(lines_m).round(1).tolist(), starts, ends, strict=True)
+    ]
+    return [
+        road for road in _features("road", lines, confidence, origins, measures) if road.number("length_m")
+    ]
+
+
+def _rounded(shapes: Shapes) -> Shapes:
+    rounded: Shapes = shapely.transform(shapes, lambda xy: xy.round(_DECIMALS))
+    return rounded
+
+
+def _node_ids(lonlat: Floats) -> list[str]:
+    """The position itself, so that two nodes never have one id."""
+    steps = np.rint((lonlat + np.array([180, 90])) * 10**_DECIMALS).astype(np.int64)
+    return [f"n{east:08x}{north:08x}" for east, north in steps.tolist()]
+
+
+def _features(
+    kind: Kind,
+    shapes: Shapes,
+    confidence: Floats,
+    origins: Sequence[Origin],
+    measures: Sequence[dict[str, Value]],
+) -> list[Feature]:
+    columns = shapes, shapely.to_wkb(shapes, byte_order=1), confidence.round(3).tolist(), origins, measures
+    return [
+        Feature(
+            kind,
+            shape,
+            {
+                "id": kind[0] + hashlib.blake2b(wkb, digest_size=8).hexdigest(),
+                "class": kind,
+                "confidence": certainty,
+                "image_id": origin.image_id,
+                "image_date": origin.image_date,
+                **measured,
+            },
+        )
+        for shape, wkb, certainty, origin, measured, empty in zip(
+            *columns, shapely.is_empty(shapes).tolist(), strict=True
+        )
+        if not empty
+    ]

@@ -1,0 +1,127 @@
+"""The mapping stage: cells, the stitch, the comparison with OSM, and the output folder."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mapgen.batch.job import CellJob
+from mapgen.config.recipe import Recipe
+from mapgen.errors import InputError
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.labels.compare import compare_features
+from mapgen.networks.model import Model
+from mapgen.outputs.summary import TrainingSummary
+from mapgen.outputs.write import REPORT_FILE, check_outputs, write_outputs
+from mapgen.store.coverage import Coverage
+from mapgen.store.features import FeatureFile
+from mapgen.store.run import FailedCell, MapRecord, RunRecord, UnreadableFile, without_secrets
+
+if TYPE_CHECKING:
+    from mapgen.pipeline.osm import OpenLabels
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class MapResult:
+    folder: Path
+    report: Path
+    buildings: int
+    roads: int
+    # One sentence for each file that could not be read and each cell that could not be mapped.
+    failures: list[str]
+    # Seconds by stage. Names that end in _cpu are parts of `mapping`, in CPU time over all workers.
+    timings_s: dict[str, float] = field(default_factory=dict)
+
+
+def map_imagery(
+    recipe: Recipe,
+    mosaic: Mosaic,
+    model: Model,
+    *,
+    labels: "OpenLabels | None" = None,
+    training: TrainingSummary | None = None,
+    timings: dict[str, float] | None = None,
+) -> MapResult:
+    """Map the imagery into the recipe's output folder, whose lock the caller holds."""
+    if recipe.out is None:
+        raise InputError("No output folder was given. Give one with --out.")
+    check_outputs(recipe.out)
+    work, timings = recipe.out / "work" / "map", dict(timings or {})
+    for leftover in work.glob("*.sqlite"):  # these are made anew, and a killed run leaves drafts of them
+        leftover.unlink()
+
+    with _timed(timings, "mapping"):
+        job = CellJob(mosaic, model, recipe.mapping, recipe.out / "work" / "cells")
+        started = time.thread_time()
+        with closing(job.results()) as results:
+            found = FeatureFile.write(work / "features.sqlite", job.mapper.stitch(mosaic, results))
+        coverage = Coverage.write(work / "coverage.sqlite", job.coverage())
+        cpu_s = {**job.cpu_s, "stitching": time.thread_time() - started}
+    timings |= {f"{stage}_cpu": seconds for stage, seconds in cpu_s.items()}
+    _notice_if_empty(found, coverage)
+
+    comparison = None
+    if labels is not None:
+        with _timed(timings, "comparing"):
+            comparison = compare_features(found, labels.features, coverage, work)
+
+    skipped = labels.skipped if labels else None
+    record = RunRecord.of(
+        recipe, map=_map_record(job, mosaic, model), timings_s=timings, skipped_labels=skipped
+    )
+    with _timed(timings, "writing"):
+        write_outputs(
+            recipe.out,
+            found,
+            coverage=coverage,
+            record=record,
+            mosaic=mosaic,
+            settings=recipe.outputs,
+            comparison=comparison,
+            training=training,
+        )
+    job.store.tidy()
+    failures = [f"{path}: {reason}" for path, reason in mosaic.unreadable]
+    failures += [f"Cell {cell.key}: {error}" for cell, error in sorted(job.failures.items())]
+    return MapResult(
+        recipe.out,
+        recipe.out / REPORT_FILE,
+        found.count("building"),
+        found.count("road"),
+        [without_secrets(failure) for failure in failures],
+        timings,
+    )
+
+
+@contextmanager
+def _timed(timings: dict[str, float], stage: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    timings[stage] = time.monotonic() - started
+
+
+def _notice_if_empty(found: FeatureFile, coverage: Coverage) -> None:
+    if not coverage.file.count():
+        log.warning(
+            "The imagery has no valid pixels, so the map is empty. Check its nodata value and its mask."
+        )
+    elif not found.count():
+        log.warning("No buildings or roads were found, so the map is empty.")
+
+
+def _map_record(job: CellJob, mosaic: Mosaic, model: Model) -> MapRecord:
+    return MapRecord(
+        model=model.fingerprint(),
+        resolution_m=model.card.resolution_m,
+        finished_cells=job.total - len(job.failures),
+        failed_cells=[
+            FailedCell(cell=cell.key, bounds=(mosaic.extent(cell) or cell).outline().bounds, error=error)
+            for cell, error in sorted(job.failures.items())
+        ],
+        unreadable=[UnreadableFile(path=path, error=reason) for path, reason in mosaic.unreadable],
+    )

@@ -1,0 +1,97 @@
+"""Building footprints from probabilities."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from shapely import Geometry, Polygon
+
+from mapgen.config.mapping import VectorSettings
+from mapgen.geo import Window
+from mapgen.vectorize.arrays import Bytes, Floats, Indices, Shapes, coordinates
+from mapgen.vectorize.outlines import Outlines, trace_outlines
+from mapgen.vectorize.thresholds import Thresholds
+from mapgen.vectorize.walls import square_rings
+
+_FREE_FORM_TOLERANCE_M = 0.8
+_NEIGHBOUR_GAP_M = 0.1
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """Polygons in metres, east and north of the top left corner of the array that they came from."""
+
+    polygons: Shapes
+    confidence: Floats
+    pixel: Indices  # (row, column) of one pixel of each
+
+    def moved(self, by_m: Floats) -> Shapes:
+        """The polygons, all moved by one (x, y) or each by its own."""
+        xy, polygon = shapely.get_coordinates(self.polygons, return_index=True)
+        xy += np.broadcast_to(by_m, (len(self.polygons), 2))[polygon]
+        return np.asarray(shapely.set_coordinates(self.polygons.copy(), xy))
+
+
+def find_buildings(
+    probabilities: Bytes, window: Window, thresholds: Thresholds, settings: VectorSettings
+) -> list[tuple[Polygon, float]]:
+    """The buildings of one (3, H, W) array, in the window's metres, each with its confidence."""
+    size_m = window.grid.resolution_m
+    building, edge, _ = probabilities
+    found = find_footprints(building, edge, size_m, thresholds, settings)
+    polygons = found.moved(np.array([window.col, -window.row]) * size_m)
+    return list(zip(polygons, found.confidence.tolist(), strict=True))
+
+
+def find_footprints(
+    building: Bytes, edge: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
+) -> Footprints:
+    outlines = trace_outlines(building, edge, resolution_m, thresholds, settings)
+    if outlines is None:
+        return Footprints(np.empty(0, np.object_), np.empty(0), np.empty((0, 2), np.intp))
+    polygons = _keep_apart(_polygons(outlines, resolution_m, settings))
+    keep = shapely.area(polygons) >= settings.min_building_m2
+    return Footprints(polygons[keep], outlines.confidence[keep], outlines.pixel[keep])
+
+
+def largest_polygon(geometry: Geometry) -> Polygon:
+    """The main part of a shape that may be invalid or in pieces. It is empty if the shape has no area."""
+    parts = shapely.get_parts(shapely.make_valid(geometry, method="structure", keep_collapsed=False))
+    return max(parts, key=shapely.area, default=Polygon())
+
+
+def _polygons(outlines: Outlines, resolution_m: float, settings: VectorSettings) -> Shapes:
+    points = outlines.points.conj() * resolution_m
+    corners = square_rings(points, outlines.ring, outlines.building, settings)
+    rings = np.empty(len(outlines.building), np.object_)
+    squared = corners.fits[corners.ring]
+    if squared.any():
+        shapely.linearrings(coordinates(corners.points[squared]), indices=corners.ring[squared], out=rings)
+
+    def free_form(chosen: Indices) -> None:
+        used = np.isin(outlines.ring, chosen)
+        shapely.linearrings(coordinates(points[used]), indices=outlines.ring[used], out=rings)
+        simple = shapely.simplify(shapely.polygons(rings[chosen]), _FREE_FORM_TOLERANCE_M)
+        rings[chosen] = shapely.get_exterior_ring(simple)
+
+    if not corners.fits.all():
+        free_form(np.flatnonzero(~corners.fits))
+    polygons: Shapes = shapely.polygons(rings, indices=outlines.building)
+    for broken in np.flatnonzero(~shapely.is_valid(polygons)):
+        own = np.flatnonzero(outlines.building == broken)
+        free_form(own)
+        polygons[broken] = largest_polygon(Polygon(rings[own[0]], list(rings[own[1:]])))
+    return polygons
+
+
+def _keep_apart(polygons: Shapes) -> Shapes:
+    """Squaring can push a wall into the neighbour. The larger of the two gives way."""
+    first, second = shapely.STRtree(polygons).query(polygons)
+    first, second = first[first < second], second[first < second]
+    touch = shapely.intersects(polygons[first], polygons[second])
+    for pair in zip(first[touch], second[touch], strict=True):
+        smaller, larger = sorted(pair, key=lambda index: polygons[index].area)
+        room = shapely.buffer(polygons[smaller], _NEIGHBOUR_GAP_M, join_style="mitre")
+        rest = largest_polygon(shapely.difference(polygons[larger], room))
+        polygons[larger] = shapely.simplify(rest, _NEIGHBOUR_GAP_M / 2)
+    return polygons

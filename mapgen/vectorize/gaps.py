@@ -1,0 +1,84 @@
+"""Carrying a road on where trees or shadows hide it altogether."""
+
+import math
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from mapgen.config.mapping import VectorSettings
+from mapgen.vectorize.arrays import Flags, Floats, Indices, Points, coordinates, lowest, unit
+from mapgen.vectorize.graph import Graph
+
+# A road's direction is taken a little way in from its end, where thinning has not bent it.
+_HEADING_FROM_M, _HEADING_TO_M = 2.5, 18.0
+_MAX_TURN = math.cos(math.radians(30))
+# A dead end that faces the side of another road is often a real cul-de-sac, so it gets a shorter reach.
+_SIDE_SHARE = 0.4
+# Ends this close are joined whichever way they point.
+_TOUCHING_M = 4.0
+# A bridge is no use between points that the network already joins by a way this short.
+_MIN_DETOUR_M = 60.0
+
+
+def close_gaps(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
+    """Join dead ends that face each other, then those that stop just short of another road."""
+    chains = graph.chains
+    loose = (graph.degree[chains.nodes] == 1) & ~held[chains.nodes]
+    if not loose.any() or not settings.max_gap_m:
+        return graph
+    xy = graph.xy[chains.path]
+    near = chains.inward(np.minimum(_HEADING_FROM_M, chains.length_m[:, None] / 4))
+    heading = unit(xy[near] - xy[chains.inward(_HEADING_TO_M)])[loose]
+    ends = chains.ends[loose]
+    # The direction of a short piece says little about where it leads.
+    reach_m = np.minimum(settings.max_gap_m, 1.5 * chains.length_m[chains.chain[ends]] + _TOUCHING_M)
+
+    facing = _facing_ends(graph, ends, heading, reach_m)
+    left = ~np.isin(ends, facing) & ~graph.points["rim"][chains.path[ends]]
+    sides = _facing_sides(graph, ends[left], heading[left], reach_m[left] * _SIDE_SHARE)
+    bridges = np.unique(np.sort(chains.path[np.concatenate([facing, sides])], axis=1), axis=0)
+    return Graph(graph.points, np.concatenate([graph.links, bridges])) if len(bridges) else graph
+
+
+def _facing_ends(graph: Graph, ends: Indices, heading: Points, reach_m: Floats) -> Indices:
+    chains = graph.chains
+    xy = graph.xy[chains.path[ends]]
+    pairs = KDTree(coordinates(xy)).query_pairs(reach_m.max(), output_type="ndarray")
+    pairs = pairs[np.lexsort(pairs.T)]
+    one, other = pairs.T
+    gap = xy[other] - xy[one]
+    distance_m, way = np.abs(gap), unit(gap).conj()
+    ahead = np.array([(heading[one] * way).real, -(heading[other] * way).real])
+    fits = (ahead.min(axis=0) > _MAX_TURN) & (distance_m <= np.maximum(reach_m[one], reach_m[other]))
+    fits &= ~graph.points["rim"][chains.path[ends[pairs]]].any(axis=1)
+    fits = (fits | (distance_m < _TOUCHING_M)) & _worth_joining(graph, ends[one], ends[other])
+    pairs, cost = pairs[fits], (distance_m * (3 - ahead.sum(axis=0)))[fits]
+    favourite = lowest(pairs.ravel(), np.repeat(cost, 2)) // 2
+    return np.asarray(ends[pairs[np.bincount(favourite, minlength=len(pairs)) == 2]])
+
+
+def _facing_sides(graph: Graph, ends: Indices, heading: Points, reach_m: Floats) -> Indices:
+    if not len(ends):
+        return np.empty((0, 2), np.intp)
+    xy = graph.xy[graph.chains.path]
+    tree = KDTree(coordinates(xy), balanced_tree=False, compact_nodes=False, leafsize=64)
+    found = tree.query_ball_point(coordinates(xy[ends]), np.maximum(reach_m, _TOUCHING_M), return_sorted=True)
+    end, place = np.repeat(np.arange(len(ends)), [len(places) for places in found]), np.concatenate(found)
+    gap = xy[place] - xy[ends[end]]
+    ahead = (unit(gap) * heading[end].conj()).real
+    fits = ((ahead > _MAX_TURN) | (np.abs(gap) < _TOUCHING_M)) & _worth_joining(graph, ends[end], place)
+    end, place, cost = end[fits], place[fits], (np.abs(gap) * (3 - 2 * ahead))[fits]
+    best = lowest(end, cost)
+    return np.column_stack([ends[end[best]], place[best]])
+
+
+def _worth_joining(graph: Graph, one: Indices, other: Indices) -> Flags:
+    """Whether two places are far apart along their own chain, and by way of a node that they share."""
+    chains = graph.chains
+    own, theirs = chains.chain[one], chains.chain[other]
+    way_m = np.where(own == theirs, np.abs(chains.along_m[one] - chains.along_m[other]), np.inf)
+    own_m = np.abs(chains.along_m[chains.ends[own]] - chains.along_m[one, None])
+    theirs_m = np.abs(chains.along_m[chains.ends[theirs]] - chains.along_m[other, None])
+    shared = chains.nodes[own][:, :, None] == chains.nodes[theirs][:, None, :]
+    by_node_m = np.where(shared, own_m[:, :, None] + theirs_m[:, None, :], np.inf).min(axis=(1, 2))
+    return np.asarray(np.minimum(way_m, by_node_m) > _MIN_DETOUR_M)

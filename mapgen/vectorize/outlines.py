@@ -1,0 +1,104 @@
+"""From probabilities to one outline per roof, placed to a fraction of a pixel."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from mapgen.config.mapping import VectorSettings
+from mapgen.vectorize.arrays import Bytes, Floats, Indices, Points, ring_neighbours
+from mapgen.vectorize.thresholds import Thresholds, above
+
+# An inside smaller than this is a flaw in the edge channel, not a roof of its own.
+_MIN_INSIDE_M2 = 6.0
+_EDGE_REACH_M = 2.4
+# Roofs that touch are parted by one pixel. Each takes back nearly half of it.
+_SHARED_WALL_PX = 0.8
+_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
+_SQUARE = np.ones((3, 3), np.uint8)
+
+
+@dataclass(frozen=True)
+class Outlines:
+    """Rings in pixels from the array's corner. Each building's shell comes before its courtyards."""
+
+    points: Points
+    ring: Indices  # of each point
+    building: Indices  # of each ring
+    confidence: Floats  # of each building
+    pixel: Indices  # (row, column) of one pixel of each building
+
+
+def trace_outlines(
+    building: Bytes, edge: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
+) -> Outlines | None:
+    building, edge = np.pad(building, 1), np.pad(edge, 1)
+    mask = above(building, thresholds.building)
+    if not mask.any():
+        return None
+    roofs = _part_neighbours(mask, above(edge, thresholds.edge), resolution_m)
+    count, labels = cv2.connectedComponents(roofs, connectivity=8)
+    covered = np.flatnonzero(roofs.view(np.bool_))
+    owner = labels.ravel()[covered].astype(np.intp)
+    area_px = np.bincount(owner, minlength=count)
+    confidence = np.bincount(owner, building.ravel()[covered], count) / np.maximum(area_px, 1) / 255
+    wanted = area_px >= max(4, settings.min_building_m2 / resolution_m**2)
+    wanted &= confidence >= thresholds.building + settings.min_building_margin * (1 - thresholds.building)
+    if not wanted.any():
+        return None
+
+    contours, hierarchy = cv2.findContours(roofs, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
+    starts = np.array([contour[0, 0] for contour in contours])
+    label, is_hole = labels[starts[:, 1], starts[:, 0]], hierarchy[0, :, 3] >= 0
+    keep = wanted[label]
+    for hole in np.flatnonzero(is_hole & keep):
+        # The contour runs through the pixels around the hole, half a pixel outside it.
+        hole_px = cv2.contourArea(contours[hole]) - len(contours[hole]) / 2 + 1
+        keep[hole] = hole_px * resolution_m**2 >= settings.min_courtyard_m2
+    order = np.lexsort((is_hole, label))
+    order = order[keep[order]]
+    pixels = np.concatenate([contours[index] for index in order])[:, 0].astype(np.intp)
+    ring = np.repeat(np.arange(len(order)), [len(contours[index]) for index in order])
+    shells = order[~is_hole[order]]
+    return Outlines(
+        points=_on_the_threshold(pixels, ring, building, thresholds.building) - (0.5 + 0.5j),
+        ring=ring,
+        building=np.cumsum(~is_hole[order]) - 1,
+        confidence=confidence[label[shells]],
+        pixel=starts[shells, ::-1].astype(np.intp) - 1,
+    )
+
+
+def _part_neighbours(mask: Bytes, edge: Bytes, resolution_m: float) -> Bytes:
+    """Grow the inside of each roof back over its edge, and leave a pixel free where two meet."""
+    inside = mask & ~edge
+    count, seeds = cv2.connectedComponents(inside, connectivity=4)
+    covered = np.flatnonzero(inside.view(np.bool_))
+    owner = seeds.ravel()[covered].astype(np.intp)
+    large = np.bincount(owner, minlength=count) >= _MIN_INSIDE_M2 / resolution_m**2
+    # OpenCV dilates no 32-bit integers, and float32 counts exactly to 16 million.
+    labels: NDArray[np.uint16 | np.float32] = np.zeros(mask.shape, np.uint16 if count < 2**16 else np.float32)
+    labels.ravel()[covered] = np.where(large, np.arange(count), 0)[owner]
+    for step in range(max(2, round(_EDGE_REACH_M / resolution_m))):
+        free = mask & (labels == 0).view(np.uint8)
+        cv2.copyTo(cv2.dilate(labels, _SQUARE if step % 2 else _CROSS), free, labels)
+    meeting = (cv2.dilate(labels, _SQUARE) > labels) & (labels > 0)
+    # What no inside reached stays as it is: a shed that is all edge, or a narrow wing.
+    return np.asarray(mask & ~meeting.view(np.uint8))
+
+
+def _on_the_threshold(pixels: Indices, ring: Indices, building: Bytes, threshold: float) -> Points:
+    """Move each boundary pixel outward, to where the probability crosses the threshold."""
+    points = pixels[:, 0] + 1j * pixels[:, 1]
+    before, after = ring_neighbours(ring)
+    outward = (points[after] - points[before]) * 1j
+    sideways = np.abs(outward.real) > np.abs(outward.imag)
+    step = np.where(sideways, np.sign(outward.real), 1j * np.sign(outward.imag))
+    width, flat = building.shape[1], building.ravel()
+    here = pixels[:, 1] * width + pixels[:, 0]
+    inner = flat[here].astype(np.float64)
+    outer = flat[here + (step.imag * width + step.real).astype(np.intp)]
+    level = int(threshold * 255) + 0.5
+    reach = np.where(outer < level, (inner - level) / np.maximum(inner - outer, 1), _SHARED_WALL_PX)
+    return np.asarray(points + step * reach)

@@ -1,0 +1,141 @@
+"""From a raw skeleton to a network: no spurs, no gaps, and one node for each crossing."""
+
+import numpy as np
+
+from mapgen.config.mapping import VectorSettings
+from mapgen.vectorize.arrays import Flags, components, lowest, sums
+from mapgen.vectorize.gaps import close_gaps
+from mapgen.vectorize.graph import Graph
+
+# Nobody drives round a loop this short: it is a car, a tree or a planter in the road.
+_MIN_LOOP_M = 50.0
+# Where a road leaves the imagery, a short piece may be all that is seen of it.
+_RIM_SPUR_SHARE = 0.5
+_RIM_ISLAND_SHARE = 0.3
+_MAX_ROUNDS = 4
+
+
+def repair_roads(graph: Graph, unfinished: Flags, threshold: float, settings: VectorSettings) -> Graph:
+    """Mend a graph. More roads may yet arrive at the `unfinished` points, so those are no dead ends.
+
+    Points keep their numbers, and no points are added.
+    """
+    held = unfinished | graph.points["pinned"]
+    graph = _prune(graph, held, settings)
+    graph = _drop_faint_stretches(graph, held, threshold, settings)
+    graph = _drop_faint_islands(graph, held, threshold)
+    graph = close_gaps(graph, held, settings)
+    graph = _prune(_trim_faint_ends(graph, held, threshold), held, settings)
+    graph = _merge_junctions(graph, held, settings)
+    return _drop_islands(_prune(graph, held, settings), held, settings)
+
+
+def _dead_ends(graph: Graph, held: Flags) -> Flags:
+    nodes = graph.chains.nodes
+    return np.asarray((graph.degree[nodes] == 1) & ~held[nodes])
+
+
+def _prune(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
+    for _ in range(_MAX_ROUNDS):
+        doomed = _spurs(graph, held, settings) | _small_loops(graph, held)
+        if not doomed.any():
+            break
+        graph = graph.without(doomed)
+    return graph
+
+
+def _spurs(graph: Graph, held: Flags, settings: VectorSettings) -> Flags:
+    chains, dead = graph.chains, _dead_ends(graph, held)
+    at_rim = (dead & graph.points["rim"][chains.nodes]).any(axis=1)
+    slack = chains.length_m / np.where(at_rim, _RIM_SPUR_SHARE, 1)
+    root = np.where(dead[:, 0], chains.nodes[:, 1], chains.nodes[:, 0])
+    arms = graph.degree[root] + graph.points["pinned"][root]
+    spurs = np.flatnonzero(dead.any(axis=1) & (arms > 2) & (slack < settings.min_spur_m))
+    # One at a time from each junction: of a fork at the end of a road, one prong is the road.
+    doomed = np.zeros(len(chains), np.bool_)
+    doomed[spurs[lowest(root[spurs], slack[spurs])]] = True
+    return doomed
+
+
+def _small_loops(graph: Graph, held: Flags) -> Flags:
+    """Short chains back to their own node, and the longer of two short chains between the same nodes."""
+    chains = graph.chains
+    low, high = np.sort(chains.nodes, axis=1).T
+    doomed = (low == high) & (chains.length_m < _MIN_LOOP_M)
+    order = np.lexsort((chains.length_m, high, low))
+    shorter, longer = order[:-1], order[1:]
+    twins = (low[shorter] == low[longer]) & (high[shorter] == high[longer])
+    doomed[longer[twins & (chains.length_m[shorter] + chains.length_m[longer] < _MIN_LOOP_M)]] = True
+    return np.asarray(doomed & (chains.mean(held & ~graph.points["pinned"]) == 0))
+
+
+def _drop_faint_stretches(graph: Graph, held: Flags, threshold: float, settings: VectorSettings) -> Graph:
+    """Cut faint road that goes on for longer than a clump of trees would hide it."""
+    faint = graph.points["probability"] <= threshold
+    dim = faint[graph.links[:, 0]] & faint[graph.links[:, 1]]
+    links = graph.links[dim]
+    if not len(links):
+        return graph
+    stretch = components(len(faint), links)[links[:, 0]]
+    length_m = sums(stretch, np.abs(graph.xy[links[:, 0]] - graph.xy[links[:, 1]]), 0)
+    dim[dim] = length_m[stretch] > settings.max_faint_m
+    return graph.keep(~dim)
+
+
+def _drop_faint_islands(graph: Graph, held: Flags, threshold: float) -> Graph:
+    if not len(graph.links):
+        return graph
+    chains = graph.chains
+    island = components(len(graph.points), chains.nodes)[chains.nodes[:, 0]]
+    clear = chains.mean((graph.points["probability"] > threshold) | held)
+    return graph.without(sums(island, clear, 0)[island] == 0)
+
+
+def _trim_faint_ends(graph: Graph, held: Flags, threshold: float) -> Graph:
+    """Faint road that leads nowhere goes. Where it leads out of the imagery, it stays."""
+    for _ in range(_MAX_ROUNDS):
+        chains = graph.chains
+        dead = _dead_ends(graph, held) & ~graph.points["rim"][chains.nodes]
+        clear = ((graph.points["probability"] > threshold) | held)[chains.path]
+        seen = np.cumsum(clear)
+        first, last = chains.ends.T
+        none_before = seen - clear == (seen - clear)[first][chains.chain]
+        none_after = seen - clear == seen[last][chains.chain]
+        doomed = (none_before & dead[chains.chain, 0]) | (none_after & dead[chains.chain, 1])
+        doomed &= chains.link >= 0
+        if not doomed.any():
+            break
+        keep = np.ones(len(graph.links), np.bool_)
+        keep[chains.link[doomed]] = False
+        graph = graph.keep(keep)
+    return graph
+
+
+def _merge_junctions(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
+    """Thinning makes two forks of a crossing. Draw such pairs together, the closest first."""
+    for _ in range(_MAX_ROUNDS):
+        chains = graph.chains
+        short = ((graph.degree[chains.nodes] > 2) & ~held[chains.nodes]).all(axis=1)
+        short &= (chains.length_m < settings.min_junction_spacing_m) & (np.diff(chains.nodes)[:, 0] != 0)
+        candidates = np.flatnonzero(short)
+        if not len(candidates):
+            break
+        twice = np.repeat(candidates, 2)
+        favourite = twice[lowest(chains.nodes[candidates].ravel(), chains.length_m[twice])]
+        chosen = np.bincount(favourite, minlength=len(chains)) == 2
+        middle = chains.path[chains.ends.sum(axis=1) // 2]
+        places = chosen[chains.chain]
+        becomes = np.arange(len(graph.points))
+        becomes[chains.path[places]] = middle[chains.chain[places]]
+        graph = graph.merge(becomes)
+    return graph
+
+
+def _drop_islands(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
+    if not len(graph.links):
+        return graph
+    chains = graph.chains
+    island = components(len(graph.points), chains.nodes)[chains.nodes[:, 0]]
+    at_rim = sums(island, chains.mean(graph.points["rim"]), 0) > 0
+    short = sums(island, chains.length_m, 0) < settings.min_island_m * np.where(at_rim, _RIM_ISLAND_SHARE, 1)
+    return graph.without((short & (sums(island, chains.mean(held), 0) == 0))[island])

@@ -1,0 +1,24 @@
+"""A road network from probabilities."""
+
+import numpy as np
+from shapely import LineString
+
+from mapgen.config.mapping import VectorSettings
+from mapgen.geo import Window
+from mapgen.vectorize.arrays import Bytes, Flags
+from mapgen.vectorize.centrelines import trace_centrelines
+from mapgen.vectorize.lines import centre_junctions, draw_lines
+from mapgen.vectorize.repair import repair_roads
+from mapgen.vectorize.thresholds import Thresholds
+
+
+def find_roads(
+    probabilities: Bytes, valid: Flags, window: Window, thresholds: Thresholds, settings: VectorSettings
+) -> list[tuple[LineString, float]]:
+    """The roads of one (3, H, W) array from junction to junction, in metres, each with its confidence."""
+    _, _, road = probabilities
+    graph = trace_centrelines(road, valid, window, thresholds.road, settings)
+    graph = repair_roads(graph, np.zeros(len(graph.points), np.bool_), thresholds.road, settings)
+    every = np.ones(len(graph.chains), np.bool_)
+    lines = draw_lines(centre_junctions(graph, every), every)
+    return list(zip(lines, graph.chains.mean(graph.points["probability"]).tolist(), strict=True))
