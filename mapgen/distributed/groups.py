@@ -1,0 +1,168 @@
+"""Process groups of torch.distributed that can be cut, and sums over them."""
+
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C._distributed_c10d import AllgatherOptions, AllreduceOptions, ReduceScatterOptions
+
+from mapgen.config.cluster import ClusterSettings
+from mapgen.distributed.board import Watchdog
+from mapgen.distributed.roster import Roster
+from mapgen.errors import ClusterError
+
+UNUSED_TAG = 99
+
+
+class Group:
+    """Workers that sum tensors together. This base class is a group of one."""
+
+    rank = 0
+    size = 1
+
+    def sum(self, tensor: Tensor) -> None:
+        """Replace a contiguous tensor by the sum over the members. Raises RuntimeError if one is lost."""
+
+    def cut(self) -> None:
+        """Make pending and later sums fail. Any thread may call."""
+
+
+def cut_gloo(group: dist.ProcessGroupGloo) -> None:
+    """Gloo has no abort, but a timeout closes a group's sockets and so wakes whoever waits on them."""
+    for peer in set(range(group.size())) - {group.rank()}:
+        with suppress(RuntimeError):
+            group.recv([torch.empty(1)], peer, UNUSED_TAG).wait(timedelta(milliseconds=1))  # type: ignore[attr-defined]
+
+
+class Connector:
+    """Makes groups. Their members must ask for them in the same order."""
+
+    def __init__(self, roster: Roster, settings: ClusterSettings, *, use_nccl: bool) -> None:
+        self.roster, self.settings, self.use_nccl = roster, settings, use_nccl
+        if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
+            self._device = dist.ProcessGroupGloo.create_device(interface=interface.split(",")[0])
+        else:
+            self._device = dist.ProcessGroupGloo.create_device(hostname=self._own_address())
+
+    def _own_address(self) -> str:
+        """The one that leads to the store. Gloo's default, the host's name, is often loopback."""
+        board = self.roster.board
+        routes = socket.getaddrinfo(board.host, board.port, type=socket.SOCK_DGRAM)
+        family, kind, _, _, address = min(routes, key=lambda route: route[0] != socket.AF_INET)
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)  # sends nothing
+            return str(probe.getsockname()[0])
+
+    def store(self, name: str, ranks: Sequence[int]) -> dist.Store:
+        # A connection of its own, since a group that waits on the store would hold up the heartbeat.
+        return dist.PrefixStore(f"group/{name}/{ranks[0]}-{ranks[-1]}", self.roster.board.store.clone())
+
+    def gloo(self, name: str, ranks: Sequence[int]) -> dist.ProcessGroupGloo:
+        options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
+        options._devices, options._threads = [self._device], 1
+        options._timeout = timedelta(seconds=self.settings.start_timeout_s)
+        watchdog = Watchdog()
+        try:
+            return watchdog.call(
+                lambda: dist.ProcessGroupGloo(
+                    self.store(name, ranks), ranks.index(self.roster.rank), len(ranks), options
+                ),
+                timeout_s=self.settings.start_timeout_s,
+                check=self.roster.check,
+            )
+        except ClusterError:
+            raise
+        except (RuntimeError, TimeoutError) as error:
+            raise ClusterError(
+                f"Worker {self.roster.rank} cannot connect to the others of {list(ranks)}. Check the "
+                "firewall, and set GLOO_SOCKET_IFNAME to the network interface that the nodes share."
+            ) from error
+        finally:
+            watchdog.close()
+
+    def group(self, name: str, nodes: Sequence[Sequence[int]]) -> Group:
+        """All the workers of some nodes, this worker's among them."""
+        ranks = sorted(rank for node in nodes for rank in node)
+        if len(ranks) == 1:
+            return Group()
+        whole = TorchGroup(self, name, ranks)
+        if (
+            not self.settings.staged
+            or len({len(node) for node in nodes}) > 1
+            or len(nodes) in (1, len(ranks))
+        ):
+            return whole
+        own = next(node for node in nodes if self.roster.rank in node)
+        place = own.index(self.roster.rank)
+        inside = TorchGroup(self, f"{name}/inside", own)
+        return StagedGroup(whole, inside, TorchGroup(self, f"{name}/across", [node[place] for node in nodes]))
+
+
+class TorchGroup(Group):
+    """NCCL for tensors on a GPU where every worker has its own, and gloo for all else."""
+
+    def __init__(self, connector: Connector, name: str, ranks: Sequence[int]) -> None:
+        self.rank, self.size = ranks.index(connector.roster.rank), len(ranks)
+        # Heartbeats find a lost worker. This finds a lost route between two live ones.
+        self._timeout = timedelta(
+            seconds=connector.settings.step_timeout_s + connector.settings.peer_timeout_s
+        )
+        self._gloo = connector.gloo(name, ranks)
+        self._nccl = None
+        if connector.use_nccl:
+            options = dist.ProcessGroupNCCL.Options()
+            options._timeout = self._timeout
+            self._nccl = dist.ProcessGroupNCCL(
+                connector.store(f"{name}/nccl", ranks), self.rank, self.size, options
+            )
+
+    def _run(self, collective: str, options: Any, result: Tensor, *inputs: Tensor) -> None:
+        options.timeout = self._timeout
+        backend = self._nccl if self._nccl is not None and result.is_cuda else self._gloo
+        tensors = [tensor if backend is self._nccl else tensor.cpu() for tensor in (result, *inputs)]
+        getattr(backend, collective)(*(tensors if inputs else [tensors]), options).wait()
+        if tensors[0] is not result:
+            result.copy_(tensors[0])
+
+    def sum(self, tensor: Tensor) -> None:
+        self._run("allreduce", AllreduceOptions(), tensor)
+
+    def sum_own_part(self, part: Tensor, whole: Tensor) -> None:
+        self._run("_reduce_scatter_base", ReduceScatterOptions(), part, whole)
+
+    def join_parts(self, whole: Tensor, part: Tensor) -> None:
+        self._run("_allgather_base", AllgatherOptions(), whole, part)
+
+    def cut(self) -> None:
+        cut_gloo(self._gloo)
+        if self._nccl is not None:
+            self._nccl.abort()
+
+
+class StagedGroup(Group):
+    """Sums inside each node, then each member sums its own part across the nodes, then parts are joined."""
+
+    def __init__(self, whole: Group, inside: TorchGroup, across: Group) -> None:
+        self.rank, self.size = whole.rank, whole.size
+        self._whole, self._inside, self._across = whole, inside, across
+
+    def sum(self, tensor: Tensor) -> None:
+        if tensor.numel() < self.size:  # too small to share out
+            self._whole.sum(tensor)
+            return
+        padded = torch.nn.functional.pad(tensor, (0, -tensor.numel() % self._inside.size))
+        part = padded.new_empty(padded.numel() // self._inside.size)
+        self._inside.sum_own_part(part, padded)
+        self._across.sum(part)
+        self._inside.join_parts(padded, part)
+        tensor.copy_(padded[: tensor.numel()])
+
+    def cut(self) -> None:
+        for group in (self._whole, self._inside, self._across):
+            group.cut()

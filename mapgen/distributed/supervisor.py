@@ -1,0 +1,69 @@
+"""Watching local workers until the job has ended."""
+
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from subprocess import Popen
+
+from mapgen.distributed.board import Board
+from mapgen.distributed.roster import HAS_LEFT, RESUME, announce, read_events
+from mapgen.errors import ClusterError, InputError, StoppedError
+
+POLL_S = 0.1
+# For workers to end by themselves once the job is over.
+GRACE_S = 30.0
+
+
+def supervise(processes: Sequence[Popen[bytes]], board: Board | None) -> None:
+    """Return if worker 0, which writes the outputs, succeeds. The caller kills whatever is left."""
+    with _passing_signals_on(processes) as signalled:
+        ended: dict[int, int] = {}
+        lost: set[int] = set()
+        deadline = float("inf")
+        while set(range(len(processes))) - ended.keys() - lost and time.monotonic() < deadline:
+            time.sleep(POLL_S)
+            for rank, process in enumerate(processes):
+                if rank not in ended and (code := process.poll()) is not None:
+                    ended[rank] = code
+                    if board:  # spares the others the wait for its heartbeat
+                        announce(board, "gone", rank, _describe(code))
+            if board:
+                lost = {rank for rank, why in read_events(board, "gone").items() if why != HAS_LEFT}
+            # Horovod, which has no board here, needs every worker.
+            if 0 in ended or 0 in lost or (board is None and any(ended.values())):
+                deadline = min(deadline, time.monotonic() + GRACE_S)
+    if ended.get(0) == 0:
+        return
+    if signalled.is_set():
+        raise StoppedError(f"The workers were stopped. {RESUME}")
+    if InputError.exit_code in ended.values():
+        raise InputError("The workers cannot use their input, for the reason above.")
+    outcome = _describe(ended[0]) if 0 in ended else "stopped answering"
+    raise ClusterError(f"Worker 0 {outcome}, so training did not finish. {RESUME}")
+
+
+def _describe(exit_code: int) -> str:
+    return f"was killed by signal {-exit_code}" if exit_code < 0 else f"ended with exit code {exit_code}"
+
+
+@contextmanager
+def _passing_signals_on(processes: Sequence[Popen[bytes]]) -> Iterator[threading.Event]:
+    signalled = threading.Event()
+
+    def pass_on(*_: object) -> None:
+        signalled.set()
+        # On Windows this would kill at once, and the console gives Ctrl-C to the workers itself.
+        if sys.platform != "win32":
+            for process in processes:
+                process.terminate()
+
+    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield signalled
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
