@@ -1,0 +1,71 @@
+"""Building footprints and routable roads from aerial imagery. `__all__` is the Python API."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from mapgen.errors import InputError, MapgenError
+from mapgen.imagery.environment import ignore_foreign_gdal
+
+if TYPE_CHECKING:
+    from mapgen.config.recipe import Recipe
+    from mapgen.demo.run import run_demo
+    from mapgen.metrics.scores import Scores
+    from mapgen.pipeline.api import fetch, plan, predict, run, train
+    from mapgen.pipeline.compare import CompareResult
+    from mapgen.pipeline.compare import compare_map as compare
+    from mapgen.pipeline.evaluate import evaluate_map as evaluate
+    from mapgen.pipeline.fetch import FetchResult
+    from mapgen.pipeline.mapping import MapResult
+    from mapgen.pipeline.plan import Plan
+    from mapgen.pipeline.run import TrainResult
+    from mapgen.service.command import serve
+
+ignore_foreign_gdal()
+
+__all__ = [
+    "CompareResult",
+    "FetchResult",
+    "InputError",
+    "MapResult",
+    "MapgenError",
+    "Plan",
+    "Recipe",
+    "Scores",
+    "TrainResult",
+    "compare",
+    "evaluate",
+    "fetch",
+    "plan",
+    "predict",
+    "run",
+    "run_demo",
+    "serve",
+    "train",
+]
+
+# Loaded on first use, so that importing mapgen does not load torch or GDAL.
+_LAZY = {
+    **{name: ("pipeline.api", name) for name in ("fetch", "plan", "predict", "run", "train")},
+    "compare": ("pipeline.compare", "compare_map"),
+    "evaluate": ("pipeline.evaluate", "evaluate_map"),
+    "run_demo": ("demo.run", "run_demo"),
+    "serve": ("service.command", "serve"),
+    "CompareResult": ("pipeline.compare", "CompareResult"),
+    "FetchResult": ("pipeline.fetch", "FetchResult"),
+    "MapResult": ("pipeline.mapping", "MapResult"),
+    "Plan": ("pipeline.plan", "Plan"),
+    "Recipe": ("config.recipe", "Recipe"),
+    "Scores": ("metrics.scores", "Scores"),
+    "TrainResult": ("pipeline.run", "TrainResult"),
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'mapgen' has no attribute {name!r}")
+    module, attribute = _LAZY[name]
+    return getattr(import_module(f"mapgen.{module}"), attribute)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,7 +8,7 @@ from mapgen.config.labels import LabelRules
 from mapgen.config.mapping import MappingSettings
 from mapgen.config.outputs import OutputSettings
 from mapgen.config.sources import SourceSettings
-from mapgen.config.training import TrainingSettings
+from mapgen.config.training import RefineSettings, TrainingSettings
 
 
 class Recipe(Settings):
@@ -24,6 +24,7 @@ class Recipe(Settings):
     sources: SourceSettings = SourceSettings()
     labels: LabelRules = LabelRules()
     training: TrainingSettings = TrainingSettings()
+    refine: RefineSettings = RefineSettings()
     cluster: ClusterSettings = ClusterSettings()
     mapping: MappingSettings = MappingSettings()
     outputs: OutputSettings = OutputSettings()

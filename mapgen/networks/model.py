@@ -3,6 +3,7 @@
 import hashlib
 import json
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
@@ -26,6 +27,9 @@ WEIGHTS_FILE = "weights.safetensors"
 class Model:
     card: ModelCard
     network: nn.Module
+
+    def copy(self) -> "Model":
+        return Model(self.card, deepcopy(self.network))
 
     def files(self) -> dict[str, bytes]:
         """The contents of the model's folder, by file name."""

@@ -34,7 +34,7 @@ class LeanUNet(nn.Module):
     def __init__(self, architecture: Architecture, *, pretrained: bool) -> None:
         super().__init__()
         encoder = smp.encoders.get_encoder(
-            architecture.encoder, depth=4, weights="imagenet" if pretrained else None
+            architecture.encoder, depth=4, weights=_weights(architecture, pretrained)
         )
         resnet = getattr(encoder, "model", encoder)
         if not all(hasattr(resnet, part) for part in ("conv1", "bn1", "maxpool", "layer3")):
@@ -70,7 +70,7 @@ def build_network(architecture: Architecture, *, pretrained: bool = False) -> nn
     try:
         if architecture.name == "lean":
             return LeanUNet(architecture, pretrained=pretrained)
-        weights = "imagenet" if pretrained else None
+        weights = _weights(architecture, pretrained)
         return cast(nn.Module, smp.Unet(architecture.encoder, encoder_weights=weights, classes=CHANNELS))
     except (KeyError, RuntimeError) as error:
         raise InputError(
@@ -82,3 +82,9 @@ def build_network(architecture: Architecture, *, pretrained: bool = False) -> nn
             f"Cannot download the ImageNet weights of {architecture.encoder} from huggingface.co. "
             "Connect to the internet once, or leave out --init to start from the shipped model."
         ) from error
+
+
+def _weights(architecture: Architecture, pretrained: bool) -> str | bool | None:
+    if not pretrained:
+        return None
+    return True if architecture.encoder.startswith("tu-") else "imagenet"

@@ -1,0 +1,1 @@
+"""The loop that repairs labels while it learns from them."""

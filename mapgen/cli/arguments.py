@@ -1,0 +1,112 @@
+"""Options that several commands share, and what people type that click would not take."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_WHERE, _TRAINING, _MAPPING = "Where", "Training", "Mapping"
+_RECIPE_HELP = "A YAML recipe, or the name of a shipped one. Flags override it."
+
+RecipeArgument = Annotated[str | None, Argument(help=_RECIPE_HELP, show_default=False)]
+RecipeOption = Annotated[str | None, Option(metavar="FILE", help=_RECIPE_HELP)]
+Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The folder for the results. The same command resumes.")
+]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Model = Annotated[
+    Path | None, Option(metavar="DIR", help="A model folder.", show_default="the shipped model")
+]
+Reference = Annotated[str, Option(metavar="FILE[:LAYER]", help="OSM, or any vector file.")]
+Osm = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="OSM or any vector file, or `auto` to download. May be repeated."),
+]
+
+Imagery = Annotated[
+    list[str] | None,
+    Option(metavar="PATH...", help="Rasters, folders, globs or URLs.", rich_help_panel=_WHERE),
+]
+Bbox = Annotated[
+    str | None,
+    Option(
+        metavar="W,S,E,N",
+        help="In degrees. Alone it streams NAIP; with imagery it clips.",
+        rich_help_panel=_WHERE,
+    ),
+]
+Area = Annotated[
+    str | None,
+    Option(metavar="FILE[:LAYER]", help="Polygons in any CRS, used like --bbox.", rich_help_panel=_WHERE),
+]
+Year = Annotated[int | None, Option(help="The NAIP year.", show_default="the newest", rich_help_panel=_WHERE)]
+Bands = Annotated[
+    str | None,
+    Option(
+        help="What the bands hold, if not red, green and blue first, such as nir,red,green.",
+        rich_help_panel=_WHERE,
+    ),
+]
+
+Rounds = Annotated[
+    int | None, Option(help="Rounds of label repair. 0 is plain training.", rich_help_panel=_TRAINING)
+]
+Steps = Annotated[
+    int | None, Option(help="Batches over all rounds, networks and workers.", rich_help_panel=_TRAINING)
+]
+Seed = Annotated[int | None, Option(help="Seeds the weights and the batches.", rich_help_panel=_TRAINING)]
+Init = Annotated[
+    str | None,
+    Option(
+        metavar="START",
+        help="imagenet, random or a model folder.",
+        show_default="the shipped model",
+        rich_help_panel=_TRAINING,
+    ),
+]
+Strategy = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="allreduce, horovod, adpsgd, ring, random-ring, delay-by-one or hierarchical.",
+        rich_help_panel=_TRAINING,
+    ),
+]
+Workers = Annotated[int | None, Option(help="The number of local worker processes.")]
+
+Quality = Annotated[
+    str | None,
+    Option(
+        metavar="fast|best",
+        help="`best` averages eight views.",
+        show_default="fast",
+        rich_help_panel=_MAPPING,
+    ),
+]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler to map on.", rich_help_panel=_MAPPING)
+]
+
+_PART_OF_A_BOX = re.compile(r"[\s,;\[\]()]*(?:[-+\N{MINUS SIGN}]?[\d.]+[\s,;\[\]()]*)*")
+
+
+def regroup(words: Sequence[str]) -> list[str]:
+    """Give `--imagery a b` one flag for each path, and make one word of a box that was typed with spaces."""
+    result: list[str] = []
+    flag = None
+    for word in words:
+        if flag == "--bbox" and result[-1] != flag and _PART_OF_A_BOX.fullmatch(word):
+            result[-1] += f" {word}"
+        elif flag and result[-1] == flag:
+            result.append(word)
+        elif (
+            flag == "--imagery" and not word.startswith("-") and not word.lower().endswith((".yaml", ".yml"))
+        ):
+            result += [flag, word]
+        else:
+            name = word.partition("=")[0]
+            flag = name if name in ("--imagery", "--bbox") else None
+            result.append(word)
+    return result

@@ -1,0 +1,218 @@
+"""The commands. Each is a thin shell over the function of the Python API with the same arguments."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import mapgen
+from mapgen.cli.arguments import (
+    Area,
+    Bands,
+    Bbox,
+    Imagery,
+    Init,
+    Json,
+    Model,
+    Osm,
+    Out,
+    Quality,
+    RecipeArgument,
+    RecipeOption,
+    Reference,
+    Rounds,
+    Scheduler,
+    Seed,
+    Steps,
+    Strategy,
+    Workers,
+    Year,
+)
+from mapgen.errors import MapgenError
+
+if TYPE_CHECKING:
+    from mapgen.pipeline.mapping import MapResult
+
+app = typer.Typer(
+    help="Turn aerial imagery into building footprints and a routable road network.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+MapFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `run` or `predict` wrote.")]
+
+_FAILURES_SHOWN = 10
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="The folder for the results.")] = Path("out/demo"),
+) -> None:
+    """Draw a small town with flawed labels, and run the whole pipeline on it."""
+    _report_map(mapgen.run_demo(out))
+
+
+@app.command()
+def run(
+    recipe: RecipeArgument = None,
+    imagery: Imagery = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    year: Year = None,
+    bands: Bands = None,
+    osm: Osm = None,
+    out: Out = None,
+    rounds: Rounds = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    init: Init = None,
+    strategy: Strategy = None,
+    workers: Workers = None,
+    quality: Quality = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train on imagery while repairing its labels, then map it."""
+    _report_map(mapgen.run(**locals()))
+
+
+@app.command()
+def train(
+    recipe: RecipeArgument = None,
+    imagery: Imagery = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    year: Year = None,
+    bands: Bands = None,
+    osm: Osm = None,
+    out: Out = None,
+    rounds: Rounds = None,
+    steps: Steps = None,
+    seed: Seed = None,
+    init: Init = None,
+    strategy: Strategy = None,
+    workers: Workers = None,
+) -> None:
+    """Train a model and repair the labels, without mapping. Also runs under torchrun and horovodrun."""
+    if result := mapgen.train(**locals()):
+        _tell(f"Model: {result.model}\nReport: {result.report}")
+        _fail_on(result.failures, "The model was trained without some imagery")
+
+
+@app.command()
+def predict(
+    paths: Annotated[
+        list[str] | None, Argument(help="Rasters, folders, globs or URLs.", show_default=False)
+    ] = None,
+    recipe: RecipeOption = None,
+    imagery: Imagery = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    year: Year = None,
+    bands: Bands = None,
+    osm: Osm = None,
+    out: Out = None,
+    model: Model = None,
+    workers: Workers = None,
+    quality: Quality = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Map imagery with a trained model."""
+    options = {name: value for name, value in locals().items() if name not in ("paths", "imagery")}
+    _report_map(mapgen.predict([*(paths or ()), *(imagery or ())], **options))
+
+
+@app.command()
+def compare(folder: MapFolder, reference: Reference) -> None:
+    """Mark what a finished map has that a layer lacks, and the reverse."""
+    result = mapgen.compare(folder, reference=reference)
+    _tell(f"{result.describe()}\nReport: {result.report}")
+
+
+@app.command()
+def evaluate(
+    folder: MapFolder,
+    reference: Reference,
+    imagery: Annotated[list[str], Option(metavar="PATH...", help="The imagery on whose ground to score.")],
+    bands: Bands = None,
+    as_json: Json = False,
+) -> None:
+    """Score a map against reference labels."""
+    scores = mapgen.evaluate(folder, reference=reference, imagery=imagery, bands=bands)
+    typer.echo(scores.model_dump_json(indent=1) if as_json else scores.describe())
+
+
+@app.command()
+def fetch(
+    recipe: RecipeArgument = None,
+    imagery: Imagery = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    year: Year = None,
+    out: Out = None,
+) -> None:
+    """Save NAIP and OSM for machines without a network."""
+    result = mapgen.fetch(**locals())
+    _tell(result.describe())
+    _fail_on(result.failures, "Some files were not saved")
+
+
+@app.command()
+def plan(
+    recipe: RecipeArgument = None,
+    imagery: Imagery = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    year: Year = None,
+    bands: Bands = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate the cells, bytes and hours of a map."""
+    estimate = mapgen.plan(recipe, imagery=imagery or (), bbox=bbox, area=area, year=year, bands=bands)
+    typer.echo(estimate.model_dump_json(indent=1) if as_json else estimate.describe())
+
+
+@app.command()
+def serve(
+    folder: Annotated[Path | None, Argument(metavar="[DIR]", help="A finished map to serve.")] = None,
+    recipe: RecipeOption = None,
+    imagery: Imagery = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    year: Year = None,
+    bands: Bands = None,
+    model: Model = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="The port to listen on.")] = 8000,
+    allow_unauthenticated: Annotated[
+        bool, Option("--allow-unauthenticated", help="Listen beyond this machine without a token.")
+    ] = False,
+) -> None:
+    """Serve the REST endpoint and the viewer."""
+    mapgen.serve(**locals())
+
+
+@app.command(hidden=True)
+def train_worker(settings: Path) -> None:
+    """One of the processes that --workers starts."""
+    from mapgen.pipeline.run import worker_job
+
+    worker_job(mapgen.Recipe.model_validate_json(settings.read_bytes()))
+
+
+def _report_map(result: "MapResult") -> None:
+    _tell(
+        f"Mapped {result.buildings:,} buildings and {result.roads:,} roads into {result.folder}\nReport: {result.report}"
+    )
+    _fail_on(result.failures, "The map has gaps, which the same command fills once the cause is gone")
+
+
+def _tell(text: str) -> None:
+    typer.echo(text, err=True)
+
+
+def _fail_on(failures: list[str], summary: str) -> None:
+    if failures:
+        more = [f"and {len(failures) - _FAILURES_SHOWN} more"] if len(failures) > _FAILURES_SHOWN else []
+        raise MapgenError("\n  ".join([f"{summary}:", *failures[:_FAILURES_SHOWN], *more]))

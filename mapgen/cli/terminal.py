@@ -1,0 +1,39 @@
+"""Logs and progress bars on stderr."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from mapgen import progress
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        console.print(
+            ("Warning: " if warning else "") + self.format(record), style="yellow" if warning else None
+        )
+
+
+def set_up(*, quiet: bool) -> None:
+    """Bars on a terminal, and a log line now and then elsewhere. A quiet process shows warnings only."""
+    log = logging.getLogger("mapgen")
+    log.handlers, log.propagate = [_Lines()], False
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    if console.is_terminal and not quiet:
+        progress.set_display(_bar)
+
+
+@contextmanager
+def _bar(description: str, total: int) -> Iterator[progress.Update]:
+    columns = TextColumn("{task.description:<20}"), BarColumn(), MofNCompleteColumn()
+    with Progress(
+        *columns, TimeRemainingColumn(elapsed_when_finished=True), console=console, refresh_per_second=2
+    ) as bars:
+        task = bars.add_task(description, total=total)
+        yield lambda done: bars.update(task, completed=done)

@@ -1,0 +1,140 @@
+"""The commands as Python functions. An argument overrides the recipe, and None leaves it alone."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from mapgen.config.loading import load_recipe
+from mapgen.config.mapping import Quality
+from mapgen.config.recipe import Recipe
+from mapgen.config.training import StrategyName
+
+if TYPE_CHECKING:
+    from mapgen.pipeline.fetch import FetchResult
+    from mapgen.pipeline.mapping import MapResult
+    from mapgen.pipeline.plan import Plan
+    from mapgen.pipeline.run import TrainResult
+
+# Jobs are imported once their settings are known to be good, because torch takes seconds to load.
+
+Location = str | Path
+Locations = Location | Sequence[Location]
+Box = tuple[float, float, float, float] | str
+RecipeSource = Recipe | Location | None
+
+_KEYS = {
+    **{name: f"training.{name}" for name in ("rounds", "steps", "seed", "init", "strategy")},
+    **{name: f"mapping.{name}" for name in ("quality", "scheduler")},
+}
+
+
+def recipe_from(arguments: Mapping[str, object], *, workers_of: Sequence[str] = ()) -> Recipe:
+    """The recipe that a command's arguments describe. `workers` goes to each of the sections named."""
+    overrides = {_KEYS.get(name, name): value for name, value in arguments.items()}
+    source, workers = overrides.pop("recipe", None), overrides.pop("workers", None)
+    assert source is None or isinstance(source, Recipe | str | Path)
+    return load_recipe(source, overrides | {f"{section}.workers": workers for section in workers_of})
+
+
+def run(
+    recipe: RecipeSource = None,
+    *,
+    imagery: Locations = (),
+    bbox: Box | None = None,
+    area: Location | None = None,
+    year: int | None = None,
+    bands: str | None = None,
+    osm: Locations = (),
+    out: Location | None = None,
+    rounds: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    init: Location | None = None,
+    strategy: StrategyName | None = None,
+    workers: int | None = None,
+    quality: Quality | None = None,
+    scheduler: str | None = None,
+) -> "MapResult":
+    """Train on the imagery while repairing its labels, then map it. Check `failures` on the result."""
+    settings = recipe_from(locals(), workers_of=("training", "mapping"))
+    from mapgen.pipeline.run import run_job
+
+    return run_job(settings)
+
+
+def train(
+    recipe: RecipeSource = None,
+    *,
+    imagery: Locations = (),
+    bbox: Box | None = None,
+    area: Location | None = None,
+    year: int | None = None,
+    bands: str | None = None,
+    osm: Locations = (),
+    out: Location | None = None,
+    rounds: int | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    init: Location | None = None,
+    strategy: StrategyName | None = None,
+    workers: int | None = None,
+) -> "TrainResult | None":
+    """Write a model and repaired labels. Under torchrun or horovodrun, ranks other than 0 return None."""
+    settings = recipe_from(locals(), workers_of=("training",))
+    from mapgen.pipeline.run import train_job
+
+    return train_job(settings)
+
+
+def predict(
+    imagery: Locations = (),
+    *,
+    recipe: RecipeSource = None,
+    bbox: Box | None = None,
+    area: Location | None = None,
+    year: int | None = None,
+    bands: str | None = None,
+    osm: Locations = (),
+    out: Location | None = None,
+    model: Location | None = None,
+    workers: int | None = None,
+    quality: Quality | None = None,
+    scheduler: str | None = None,
+) -> "MapResult":
+    """Map imagery with a model, by default the shipped one. Check `failures` on the result."""
+    settings = recipe_from(locals(), workers_of=("mapping",))
+    from mapgen.pipeline.run import predict_job
+
+    return predict_job(settings)
+
+
+def fetch(
+    recipe: RecipeSource = None,
+    *,
+    imagery: Locations = (),
+    bbox: Box | None = None,
+    area: Location | None = None,
+    year: int | None = None,
+    out: Location | None = None,
+) -> "FetchResult":
+    """Save NAIP and OSM for machines without a network."""
+    settings = recipe_from(locals())
+    from mapgen.pipeline.fetch import fetch_inputs
+
+    return fetch_inputs(settings)
+
+
+def plan(
+    recipe: RecipeSource = None,
+    *,
+    imagery: Locations = (),
+    bbox: Box | None = None,
+    area: Location | None = None,
+    year: int | None = None,
+    bands: str | None = None,
+) -> "Plan":
+    """Estimate the cells, bytes and hours of a map."""
+    settings = recipe_from(locals())
+    from mapgen.pipeline.plan import plan_job
+
+    return plan_job(settings)

@@ -1,0 +1,126 @@
+"""The CycleGAN, which learns what a complete map looks like and needs no label under the image."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import Optimizer
+
+from mapgen.distributed.strategy import Strategy
+from mapgen.networks.card import BUILDING, EDGE, ROAD, ModelCard
+from mapgen.networks.translation import Painter, patch_discriminator
+from mapgen.store.files import atomic
+from mapgen.training.batches import Batch
+from mapgen.training.optimiser import unet_optimisers
+from mapgen.training.task import descend, mixed_precision, place, segmentation_loss
+
+_ADVERSARIAL, _IMAGE_CYCLE, _MAP_CYCLE = 0.03, 0.1, 0.1
+# How much more a building or road pixel counts in the cycle losses than the ground around it.
+_FEATURE_WEIGHT = 4.0
+# Labels are crisp and predictions are soft. Noise keeps the map discriminator from judging by that alone.
+_MAP_NOISE = 0.2
+# The image-to-map generator starts from a trained U-Net, and must not be shaken out of it.
+_READER_RATE_SHARE = 0.35
+_ADAM_RATE, _ADAM_BETAS = 2e-3, (0.5, 0.99)
+
+
+class CycleGanTask:
+    """A batch ends with `real_maps` crops of well-mapped ground. The crops before them come from anywhere."""
+
+    def __init__(
+        self, unet: nn.Module, device: torch.device, *, learning_rate: float, real_maps: int
+    ) -> None:
+        self.device = device
+        self._real_maps = real_maps
+        networks = {
+            "to_map": copy.deepcopy(unet),
+            "to_image": Painter(),
+            "map_critic": patch_discriminator(),
+            "image_critic": patch_discriminator(),
+        }
+        self.networks = place(nn.ModuleDict(networks), device)
+        self._generators = [
+            *unet_optimisers(networks["to_map"], learning_rate * _READER_RATE_SHARE),
+            self._adam("to_image"),
+        ]
+        self._critics = [self._adam("map_critic", "image_critic")]
+        self.optimisers = [*self._generators, *self._critics]
+
+    def step(self, batch: Batch, strategy: Strategy) -> Tensor:
+        real_maps = batch.targets[-self._real_maps :]
+        logits = self._run("to_map", batch.pixels)
+        maps = logits.sigmoid() * batch.valid
+        painted = self._run("to_image", real_maps) * batch.valid[-self._real_maps :]
+        # Painted images must not leave their mark on the batch-norm statistics that real ones will meet.
+        self.networks["to_map"].eval()
+        maps_again = self._run("to_map", painted)
+        self.networks["to_map"].train()
+
+        image_error = (self._run("to_image", maps) - batch.pixels).abs() * batch.valid
+        map_error = functional.binary_cross_entropy_with_logits(maps_again, real_maps, reduction="none")
+        loss = (
+            # Without a paired term on trusted ground, the generators settle on a map of something else.
+            segmentation_loss(logits, batch.targets, batch.weights)
+            + _IMAGE_CYCLE * _towards_features(image_error, maps.detach())
+            + _MAP_CYCLE * _towards_features(map_error, real_maps)
+            + _ADVERSARIAL * (self._miss("map_critic", maps, 1) + self._miss("image_critic", painted, 1))
+        )
+        descend(loss, self._generators, strategy)
+
+        critic_loss = (
+            self._miss("map_critic", real_maps, 1)
+            + self._miss("map_critic", maps.detach(), 0)
+            + self._miss("image_critic", batch.pixels, 1)
+            + self._miss("image_critic", painted.detach(), 0)
+        )
+        descend(critic_loss, self._critics, strategy)
+        return loss.detach()
+
+    @torch.no_grad()
+    def save_translations(self, batch: Batch, card: ModelCard, path: Path) -> None:
+        """Both cycles on a few crops, as pictures for the report."""
+
+        def picture(values: Tensor) -> NDArray[np.uint8]:
+            return values.clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+
+        def photo(pixels: Tensor) -> NDArray[np.uint8]:
+            mean, std = (pixels.new_tensor(values).view(3, 1, 1) for values in (card.mean, card.std))
+            return picture((pixels * std + mean) * batch.valid)
+
+        def chart(maps: Tensor) -> NDArray[np.uint8]:
+            return picture(255 * torch.stack([maps[:, BUILDING], maps[:, EDGE] / 3, maps[:, ROAD]], 1))
+
+        maps = self._run("to_map", batch.pixels).sigmoid() * batch.valid
+        with atomic(path) as draft:
+            np.savez_compressed(
+                draft,
+                image=photo(batch.pixels),
+                map_from_image=chart(maps),
+                image_again=photo(self._run("to_image", maps)),
+                label_map=chart(batch.targets),
+                image_from_map=photo(self._run("to_image", batch.targets)),
+            )
+
+    def _adam(self, *names: str) -> Optimizer:
+        weights = [weight for name in names for weight in self.networks[name].parameters()]
+        return torch.optim.Adam(weights, _ADAM_RATE, _ADAM_BETAS)
+
+    def _run(self, name: str, values: Tensor) -> Tensor:
+        with mixed_precision(self.device):
+            result: Tensor = self.networks[name](values.contiguous(memory_format=torch.channels_last))
+        return result.float()
+
+    def _miss(self, critic: str, pictures: Tensor, wanted: float) -> Tensor:
+        """The least-squares distance of a discriminator's scores from the wanted one."""
+        if critic == "map_critic":
+            pictures = pictures + _MAP_NOISE * torch.randn_like(pictures)
+        return (self._run(critic, pictures) - wanted).square().mean()
+
+
+def _towards_features(error: Tensor, maps: Tensor) -> Tensor:
+    weights = 1 + (_FEATURE_WEIGHT - 1) * maps.amax(1, keepdim=True)
+    return (error * weights).mean() / weights.mean()
