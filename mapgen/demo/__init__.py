@@ -1,0 +1,1 @@
+"""A generated town, for trying the whole pipeline without any download."""

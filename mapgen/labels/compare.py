@@ -23,17 +23,18 @@ class Comparison:
     unconfirmed: FeatureFile
     reference: FeatureFile
     kinds: tuple[Kind, ...]  # the classes that were compared
-    uses_osm: bool
+    is_osm: bool  # whether the reference is OpenStreetMap
+    credits_osm: bool  # whether any result holds its data, also from an earlier comparison
 
 
 def compare_features(
     found: FeatureFile, reference: FeatureFile, coverage: Coverage, folder: Path
 ) -> Comparison:
     """Compare block by block, keeping the results in `folder`."""
-    uses_osm = any(is_from_osm(feature) for kind in KINDS for feature in islice(reference.read(kind), 100))
+    is_osm = any(is_from_osm(feature) for kind in KINDS for feature in islice(reference.read(kind), 100))
     # Where OSM has no buildings, every building is new. A county's centrelines say nothing about buildings.
     present = tuple(kind for kind in KINDS if reference.count(kind))
-    kinds = KINDS if uses_osm or not present else present
+    kinds = KINDS if is_osm or not present else present
 
     results = chain.from_iterable(
         _compare(kind, blocks(kind, found, reference, coverage), found, reference)
@@ -45,7 +46,7 @@ def compare_features(
     features = FeatureFile.write(folder / "compared.sqlite", _select(both, unconfirmed=False))
     unconfirmed = FeatureFile.write(folder / "unconfirmed.sqlite", _select(both, unconfirmed=True))
     both.path.unlink()
-    return Comparison(features, unconfirmed, reference, kinds, uses_osm)
+    return Comparison(features, unconfirmed, reference, kinds, is_osm, credits_osm=is_osm)
 
 
 def is_from_osm(feature: Feature) -> bool:

@@ -56,4 +56,4 @@ def unit(vectors: Floats) -> Floats:
 
 def node_id(lonlat: Floats) -> str:
     """The name of a node that a comparison adds."""
-    return fingerprint(lonlat.tolist())
+    return "n" + fingerprint(lonlat.tolist())

@@ -12,6 +12,7 @@ from mapgen.geo import Feature, Value
 from mapgen.labels.compare_blocks import MAPPED, NEW, Block, Side
 from mapgen.labels.compare_bridges import Detours, take_detours
 from mapgen.labels.compare_lines import Floats, Line, node_id, unit
+from mapgen.labels.tags import is_yes
 
 TAGS = ("name", "highway", "oneway", "layer")
 
@@ -145,7 +146,7 @@ def _tags(road: Feature) -> dict[str, Value]:
 
 
 def _is_one_way(road: Feature) -> bool:
-    return road.properties.get("oneway") not in (None, False, "", "no")
+    return is_yes(str(road.properties.get("oneway") or "no"))
 
 
 def _reach_m(road: Feature) -> float:

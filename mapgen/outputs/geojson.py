@@ -1,10 +1,10 @@
 """RFC 7946 GeoJSON, written as a stream with one feature on each line."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import shapely
@@ -16,8 +16,6 @@ from mapgen.store.files import atomic
 
 DECIMALS = 7  # about a centimetre
 OSM_CREDIT = "© OpenStreetMap contributors, ODbL 1.0 (openstreetmap.org/copyright)"
-
-T = TypeVar("T")
 
 _BATCH = 5000
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
@@ -33,28 +31,24 @@ class Shape(Protocol):
     def properties(self) -> Mapping[str, Value]: ...
 
 
-def batches(items: Iterable[T], size: int = _BATCH) -> Iterator[list[T]]:
-    stream = iter(items)
-    while batch := list(islice(stream, size)):
-        yield batch
-
-
-def standard_geometries(shapes: Sequence[Shape]) -> NDArray[np.object_]:
-    """Rounded, valid and wound as the RFC asks. What rounding leaves nothing of comes back empty."""
-    exact = np.array([shape.geometry for shape in shapes], dtype=object)
-    rounded = shapely.transform(exact, lambda xy: xy.round(DECIMALS))
-    broken = ~shapely.is_valid(rounded)
-    repaired = shapely.make_valid(rounded[broken], method="structure", keep_collapsed=False)
-    rounded[broken] = shapely.set_precision(repaired, 10.0**-DECIMALS)
-    return np.asarray(shapely.orient_polygons(rounded))
+def standard_batches(shapes: Iterable[Shape]) -> Iterator[tuple[list[Shape], NDArray[np.object_]]]:
+    """The shapes with their geometries rounded, valid, in single parts and wound as the RFC asks."""
+    stream = iter(shapes)
+    while batch := list(islice(stream, _BATCH)):
+        exact = np.array([shape.geometry for shape in batch], dtype=object)
+        rounded = shapely.transform(exact, lambda xy: xy.round(DECIMALS))
+        broken = ~shapely.is_valid(rounded)
+        repaired = shapely.make_valid(rounded[broken], method="structure", keep_collapsed=False)
+        rounded[broken] = shapely.set_precision(repaired, 10.0**-DECIMALS)
+        parts, owners = shapely.get_parts(rounded, return_index=True)
+        kept = ~shapely.is_empty(parts)
+        yield [batch[owner] for owner in owners[kept]], shapely.orient_polygons(parts[kept])
 
 
 def encode_features(shapes: Iterable[Shape]) -> Iterator[str]:
-    for batch in batches(shapes):
-        for shape, geometry in zip(batch, standard_geometries(batch), strict=True):
-            if not geometry.is_empty:
-                properties, coordinates = _encode(shape.properties), shapely.to_geojson(geometry)
-                yield f'{{"type":"Feature","properties":{properties},"geometry":{coordinates}}}'
+    for batch, geometries in standard_batches(shapes):
+        for shape, geometry in zip(batch, shapely.to_geojson(geometries), strict=True):
+            yield f'{{"type":"Feature","properties":{_encode(shape.properties)},"geometry":{geometry}}}'
 
 
 def write_geojson(path: Path, features: Iterable[Shape], *, attribution: str | None = None) -> int:

@@ -49,7 +49,7 @@ def map_layers(found: FeatureFile, coverage: Coverage, comparison: Comparison | 
         if comparison is None or kind not in comparison.kinds:
             layers.append(Layer(name, geometry, fields, partial(found.read, kind)))
             continue
-        credit, added = OSM_CREDIT if comparison.uses_osm else None, {**_STATUS, **_TAGS[kind]}
+        credit, added = OSM_CREDIT if comparison.credits_osm else None, {**_STATUS, **_TAGS[kind]}
         layers += [
             Layer(name, geometry, {**fields, **added}, partial(comparison.features.read, kind), credit),
             Layer(

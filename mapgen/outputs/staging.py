@@ -13,11 +13,11 @@ from mapgen.store.files import disk_full
 
 
 @contextmanager
-def staged(out: Path, owned: Sequence[str]) -> Iterator[Path]:
+def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> Iterator[Path]:
     """Yield a folder to write to. If the block succeeds, its files take the place of the `owned` names.
 
-    A name that the block does not write is removed, because it would belong to another run. The caller holds
-    the folder's lock.
+    A name, or a match of a pattern, that the block does not write is removed, because it would belong to
+    another run. The caller holds the folder's lock.
     """
     root = out / "work" / "staging"
     new, old = root / "new", root / "old"
@@ -27,7 +27,8 @@ def staged(out: Path, owned: Sequence[str]) -> Iterator[Path]:
         new.mkdir(parents=True)
         yield new
         check_replaceable(out, owned)
-        _swap(out, new, old, owned)
+        matches = {path.name for pattern in patterns for path in (*out.glob(pattern), *new.glob(pattern))}
+        _swap(out, new, old, [*sorted(matches), *owned])
     except PermissionError as error:
         raise _held(error.filename or out) from error
     except OSError as error:

@@ -1,29 +1,40 @@
 """Writing an output folder. Its files change together, and only once all of them are ready."""
 
+import time
 from collections.abc import Iterator
-from itertools import chain
+from itertools import islice
 from pathlib import Path
 
 from mapgen.config.outputs import OutputSettings
+from mapgen.errors import InputError
 from mapgen.geo import Feature, Kind
+from mapgen.imagery.bands import parse_bands
+from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.labels.compare import Comparison
+from mapgen.labels.compare import Comparison, is_from_osm
+from mapgen.outputs.basemap import BASEMAP_FILES, write_basemap
 from mapgen.outputs.geojson import OSM_CREDIT, write_geojson
 from mapgen.outputs.ground import summarise_coverage
-from mapgen.outputs.layers import PLURAL, map_layers
+from mapgen.outputs.layers import PLURAL
+from mapgen.outputs.map_files import GEOPACKAGE_FILE, LAYER_FILES, write_map
+from mapgen.outputs.report import MapPictures, earlier_training_section, write_report
+from mapgen.outputs.report_training import training_section
 from mapgen.outputs.staging import check_replaceable, staged
 from mapgen.outputs.summary import TrainingSummary
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
-from mapgen.store.run import RUN_FILE, RunRecord
+from mapgen.store.run import RUN_FILE, ImageRecord, MapRecord, RunRecord, read_run
 
 REPORT_FILE = "report.html"
-_MAP_FILES = (*(f"{n}.geojson" for n in ("buildings", "roads", "unconfirmed", "coverage")), RUN_FILE)
+
+# The record goes in last, so that it never describes files that are not there yet.
+_MAP_FILES = (*LAYER_FILES, REPORT_FILE, RUN_FILE)
+_LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
 
 
 def check_outputs(out: Path) -> None:
     """Fail before long work starts if another program holds one of the folder's files."""
-    check_replaceable(out, _MAP_FILES)
+    check_replaceable(out, _MAP_FILES + _LABEL_FILES)
 
 
 def write_outputs(
@@ -32,7 +43,7 @@ def write_outputs(
     *,
     coverage: Coverage,
     record: RunRecord,
-    mosaic: Mosaic | None,
+    mosaic: Mosaic,
     settings: OutputSettings,
     comparison: Comparison | None = None,
     training: TrainingSummary | None = None,
@@ -42,37 +53,112 @@ def write_outputs(
     `found` is the map as it was stitched, also when there is a comparison.
     `record` is `RunRecord.of(recipe, map=MapRecord(...), timings_s=...)`.
     """
-    with staged(out, _MAP_FILES) as folder:
-        wanted = None if mosaic is None else mosaic.area or mosaic.footprint
+    started, record = time.monotonic(), record.model_copy(deep=True)
+    record.map = record.map or MapRecord()
+    record.map.images = [_describe(image) for image in mosaic.images]
+    record.map.references = dict.fromkeys(comparison.kinds if comparison else (), _reference_name(record))
+    record.training = training.record if training else None
+    bands = record.settings.get("bands")
+    with staged(out, _MAP_FILES, patterns=[BASEMAP_FILES]) as folder:
+        wanted = mosaic.area or mosaic.footprint
         ground = Coverage.write(folder / "coverage.sqlite", summarise_coverage(coverage, wanted))
-        layers = map_layers(found, ground, comparison)
-        for name in ("buildings", "roads", "coverage"):
-            write_geojson(
-                folder / f"{name}.geojson", layers[name].read(), attribution=layers[name].attribution
-            )
-        if comparison:
-            write_geojson(folder / "unconfirmed.geojson", chain(comparison.unconfirmed.read()))
-        record = record.public()
-        (folder / RUN_FILE).write_text(record.model_dump_json(indent=2), encoding="utf-8")
-    return record
+        record.map.basemap = write_basemap(
+            folder,
+            out,
+            mosaic.images,
+            bands=parse_bands(str(bands)) if bands else None,
+            relative=settings.imagery_paths == "relative",
+        )
+        pictures = write_map(
+            folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
+        )
+        section = training_section(training, mosaic) if training else ""
+        record.timings_s["writing"] = round(time.monotonic() - started, 3)
+        return _close(folder, record, settings, pictures=pictures, section=section)
+
+
+def rewrite_outputs(
+    out: Path,
+    found: FeatureFile,
+    comparison: Comparison,
+    *,
+    ground: Coverage,
+    record: RunRecord,
+    mosaic: Mosaic | None,
+    settings: OutputSettings,
+) -> RunRecord:
+    """Write a folder's own map again with another comparison. Its imagery is only for the pictures."""
+    record = record.model_copy(deep=True)
+    record.map = record.map or MapRecord()
+    with staged(out, _MAP_FILES) as folder:
+        pictures = write_map(
+            folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
+        )
+        section = earlier_training_section(out / REPORT_FILE)
+        return _close(folder, record, settings, pictures=pictures, section=section)
 
 
 def write_labels(out: Path, labels: FeatureFile) -> None:
     """Write `labels/`, without the labels that were set aside."""
-    with staged(out, [f"labels/{name}.geojson" for name in PLURAL.values()]) as folder:
-        for kind, name in PLURAL.items():
-            write_geojson(folder / "labels" / f"{name}.geojson", _kept(labels, kind), attribution=OSM_CREDIT)
+    uses_osm = any(is_from_osm(label) for kind in PLURAL for label in islice(_kept(labels, kind), 1000))
+    with staged(out, _LABEL_FILES) as folder:
+        for kind, name in zip(PLURAL, _LABEL_FILES, strict=True):
+            write_geojson(folder / name, _kept(labels, kind), attribution=OSM_CREDIT if uses_osm else None)
 
 
 def write_training_report(
     out: Path, training: TrainingSummary, *, record: RunRecord, mosaic: Mosaic, settings: OutputSettings
 ) -> RunRecord:
-    """Write `report.html` and `run.json` for training that made no map."""
-    with staged(out, [RUN_FILE]) as folder:
-        record = record.model_copy(update={"training": training.record}).public()
-        (folder / RUN_FILE).write_text(record.model_dump_json(indent=2), encoding="utf-8")
+    """Write `report.html` and `run.json` for training that made no map.
+
+    A map that the folder already holds stays, and so does its part of the record.
+    """
+    record = record.model_copy(update={"training": training.record, "map": _earlier_map(out)})
+    with staged(out, [REPORT_FILE, RUN_FILE]) as folder:
+        return _close(
+            folder, out, record, settings, pictures=None, section=training_section(training, mosaic)
+        )
+
+
+def _close(
+    folder: Path,
+    record: RunRecord,
+    settings: OutputSettings,
+    *,
+    pictures: MapPictures | None,
+    section: str,
+) -> RunRecord:
+    """Add the record and the report to the staged files."""
+    record = record.public()
+    (folder / RUN_FILE).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8", newline="\n")
+    files = [path.name for path in folder.iterdir()]
+    files += ["labels", "model"] if record.training else []
+    write_report(
+        folder / REPORT_FILE, record, settings, pictures=pictures, training_section=section, files=files
+    )
     return record
 
 
+def _describe(image: Image) -> ImageRecord:
+    date = image.date.isoformat() if image.date else None
+    return ImageRecord(id=image.id, uri=image.uri, date=date, resolution_m=round(image.resolution_m, 4))
+
+
+def _reference_name(record: RunRecord) -> str:
+    given = record.settings.get("osm")
+    names = [str(name) for name in given if name != "auto"] if isinstance(given, list) else []
+    return ", ".join(Path(name).name for name in names) or "OpenStreetMap"
+
+
+def _earlier_map(out: Path) -> MapRecord | None:
+    try:
+        return read_run(out).map if (out / GEOPACKAGE_FILE).exists() else None
+    except InputError:  # a record that cannot be read has nothing to keep
+        return None
+
+
 def _kept(labels: FeatureFile, kind: Kind) -> Iterator[Feature]:
-    return (label for label in labels.read(kind) if label.properties.get("source") != "set_aside")
+    for label in labels.read(kind):
+        properties = {"class": kind, "source": "osm"} | label.properties
+        if properties["source"] != "set_aside":
+            yield Feature(kind, label.geometry, properties)

@@ -1,7 +1,7 @@
 """The ground that a map covers, so that "nothing is here" differs from "nobody looked"."""
 
 import datetime
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol, cast
@@ -39,6 +39,11 @@ class Patch:
     image_id: str | None = None
     image_date: str | None = None
 
+    @classmethod
+    def of(cls, geometry: Geometry, properties: Mapping[str, Value]) -> "Patch":
+        text = cast(Mapping[str, str], properties)
+        return cls(geometry, cast(Status, text["status"]), text["image_id"], text["image_date"])
+
     @property
     def properties(self) -> dict[str, Value]:
         return {"status": self.status, "image_id": self.image_id, "image_date": self.image_date}
@@ -56,10 +61,10 @@ class Coverage:
         return cls(FeatureFile.write(path, (Feature("building", p.geometry, p.properties) for p in patches)))
 
     def read(self) -> Iterator[Patch]:
-        return map(_patch, self.file.read())
+        return (Patch.of(stored.geometry, stored.properties) for stored in self.file.read())
 
     def near(self, bounds: Bounds) -> list[Patch]:
-        return [_patch(feature) for feature in self.file.near(bounds)]
+        return [Patch.of(stored.geometry, stored.properties) for stored in self.file.near(bounds)]
 
 
 def mapped_patches(window: Window, source: NDArray[np.int32], images: Sequence[Dated]) -> list[Patch]:
@@ -92,8 +97,3 @@ def polygons(geometry: Geometry) -> list[Geometry]:
 
 def _lonlat(window: Window, metres: Geometry) -> list[Geometry]:
     return [window.grid.to_lonlat(shapely.segmentize(part, _STRAIGHT_M)) for part in polygons(metres)]
-
-
-def _patch(feature: Feature) -> Patch:
-    text = cast(dict[str, str], feature.properties)
-    return Patch(feature.geometry, cast(Status, text["status"]), text["image_id"], text["image_date"])

@@ -2,7 +2,6 @@
 
 import json
 import platform
-import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib import metadata
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
+from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo import Bounds, Kind
@@ -19,13 +19,11 @@ FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 
 _LIBRARIES = ("mapgen", "torch", "segmentation-models-pytorch", "rasterio", "shapely", "pyproj", "pyogrio")
-_USER = re.compile(r"(?<=://)[^/\s@]+@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\")]*")
 
 
 def without_secrets(text: str) -> str:
     """Drop the password and the query of every URL in a text: that is where tokens travel."""
-    return _QUERY.sub(r"\1", _USER.sub("", text))
+    return redact(text)
 
 
 def library_versions() -> dict[str, str]:
@@ -50,6 +48,15 @@ class ImageRecord(BaseModel):
     resolution_m: float
 
 
+class RasterLayer(BaseModel):
+    """Imagery in the QGIS project: a virtual raster in the output folder, or a remote image."""
+
+    name: str
+    file: str | None = None
+    url: str | None = None
+    bands: tuple[int, ...] = (1, 2, 3)
+
+
 class Tally(BaseModel):
     """Features of one class and status. Buildings have an area, and roads a length."""
 
@@ -68,6 +75,7 @@ class MapRecord(BaseModel):
     unreadable: list[UnreadableFile] = []
 
     images: list[ImageRecord] = []
+    basemap: list[RasterLayer] = []
     area_km2: float = 0.0
     bounds: Bounds | None = None
     # By class, then "all" and each status.
@@ -132,4 +140,4 @@ def _scrub(value: JsonValue) -> JsonValue:
         return {key: _scrub(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_scrub(item) for item in value]
-    return without_secrets(value) if isinstance(value, str) else value
+    return redact(value) if isinstance(value, str) else value

@@ -1,0 +1,56 @@
+"""`map.qgz`: a QGIS project that shows the GeoPackage over the imagery."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import shapely
+from pyproj import CRS
+
+from mapgen.geo import LONLAT, Bounds, reproject, utm_crs, zone_of
+from mapgen.outputs.layers import Layer
+from mapgen.outputs.render import render
+from mapgen.outputs.styles import rules_for
+from mapgen.store.run import RasterLayer
+
+_TOP_DOWN = ("unconfirmed_buildings", "unconfirmed_roads", "buildings", "roads", "coverage")
+_WEB_MERCATOR = "EPSG:3857"
+_WIDEST_IN_UTM_DEG = 15
+
+
+def write_project(
+    path: Path,
+    layers: Mapping[str, Layer],
+    rasters: Sequence[RasterLayer],
+    *,
+    title: str,
+    bounds: Bounds | None,
+    view: Bounds | None,
+) -> None:
+    """`bounds` holds the whole map, and the project opens on `view`."""
+    crs = _WEB_MERCATOR
+    if bounds and view and bounds[2] - bounds[0] < _WIDEST_IN_UTM_DEG:
+        crs = utm_crs(zone_of((view[0] + view[2]) / 2))
+    project = render(
+        "project.qgs",
+        title=title,
+        crs=CRS(crs),
+        lonlat=CRS(LONLAT),
+        view=view and reproject(shapely.box(*view), LONLAT, crs).bounds,
+        vectors=[layers[name] for name in _TOP_DOWN if name in layers],
+        rasters=rasters,
+        rules_for=rules_for,
+        source_of=_source_of,
+    )
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(path.with_suffix(".qgs").name, project)
+
+
+def _source_of(layer: RasterLayer) -> str:
+    if layer.url is None:
+        return f"./{layer.file}"
+    if (urlsplit(layer.url).hostname or "").endswith(".blob.core.windows.net"):
+        # GDAL then asks Planetary Computer for a token whenever it needs one.
+        return f"/vsicurl?pc_url_signing=yes&url={quote(layer.url, safe='')}"
+    return f"/vsicurl/{layer.url}"

@@ -1,0 +1,84 @@
+"""The report's section on training: rounds, repaired labels, completeness, translations and workers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mapgen.geo import KINDS, Feature, Kind
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.outputs.atlas import Mark, Sheet, districts, draw_sheets
+from mapgen.outputs.census import Sample
+from mapgen.outputs.palette import COLOURS, RAMP
+from mapgen.outputs.render import render
+from mapgen.outputs.summary import TrainingSummary
+from mapgen.outputs.views import Drawing, View, data_url, make_views
+from mapgen.store.features import FeatureFile
+
+_VIEWS = 3
+_TRANSLATED = 3
+_TRANSLATIONS = {
+    "image": "Image",
+    "map_from_image": "Image to map",
+    "image_again": "And back to image",
+    "label_map": "Labels",
+    "image_from_map": "Labels to image",
+}
+_STYLES = {"aligned": "aligned", "added": "new", "set_aside": "unconfirmed"}
+
+
+def training_section(training: TrainingSummary, mosaic: Mosaic | None) -> str:
+    return render(
+        "training.html",
+        training=training.record,
+        repaired=training.repaired is not None,
+        views=_label_views(training, mosaic),
+        completeness=_completeness(training.completeness) if training.completeness else {},
+        ramp=RAMP,
+        translations=_translations(training.translations) if training.translations else [],
+    )
+
+
+def _label_views(training: TrainingSummary, mosaic: Mosaic | None) -> list[View]:
+    """The places where the repair changed most, or else where labels are dense."""
+    panels: dict[str, list[Drawing]] = {"Imagery": [], "Labels as given": [(training.given, _style)]}
+    if training.repaired:
+        panels["Repaired labels"] = [(training.repaired, _style)]
+    changed, everything = Sample(), Sample()
+    for label in (training.repaired or training.given).read():
+        everything.add(label)
+        if label.properties.get("source") in ("added", "set_aside"):
+            changed.add(label)
+    count = _VIEWS if training.repaired else 1
+    return make_views(changed.shapes + everything.shapes[::4], mosaic, panels, count=count)
+
+
+def _style(label: Feature) -> str:
+    return _STYLES.get(str(label.properties.get("source")), "reference")
+
+
+def _completeness(patches: FeatureFile) -> dict[Kind, list[Sheet]]:
+    extents = districts([patch.geometry.bounds for patch in patches.read()])
+    return {
+        kind: draw_sheets(extents, _patch_marks(patches, kind), width_px=900 if len(extents) == 1 else 540)
+        for kind in KINDS
+        if patches.count(kind)
+    }
+
+
+def _patch_marks(patches: FeatureFile, kind: Kind) -> Iterator[Mark]:
+    for patch in patches.read(kind):
+        colour = COLOURS["mapped"]
+        if patch.properties.get("completeness") is not None:
+            colour = RAMP[min(max(int(patch.number("completeness") * len(RAMP)), 0), len(RAMP) - 1)]
+        yield Mark(patch.geometry, colour, min_px=7, outline=COLOURS["mapped"])
+
+
+def _translations(path: Path) -> list[dict[str, str]]:
+    with np.load(path) as arrays:
+        columns = {title: arrays[name][:_TRANSLATED] for name, title in _TRANSLATIONS.items()}
+    rows = range(min(map(len, columns.values())))
+    return [
+        {title: data_url(Image.fromarray(tiles[row])) for title, tiles in columns.items()} for row in rows
+    ]

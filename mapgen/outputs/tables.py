@@ -1,0 +1,140 @@
+"""Layers as GeoPackage, FlatGeobuf and GeoParquet, each written and read as a stream of Arrow batches."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import pyarrow as pa
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+from shapely import Geometry
+
+from mapgen.errors import InputError, OutputError
+from mapgen.geo import LONLAT, Value
+from mapgen.outputs.geojson import standard_batches
+from mapgen.outputs.layers import Layer
+
+_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32()}
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# QGIS 3.22 warns about the newer version that GDAL would write.
+_GEOPACKAGE = {"VERSION": "1.2"}
+
+
+def add_to_geopackage(path: Path, layer: Layer) -> None:
+    _write_with_gdal(path, layer, "GPKG", _GEOPACKAGE)
+
+
+def add_styles_to_geopackage(path: Path, styles: Mapping[str, str]) -> None:
+    """Store each layer's QML where QGIS looks for its default style."""
+    rows = [
+        {
+            "f_table_catalog": "",
+            "f_table_schema": "",
+            "f_table_name": name,
+            "f_geometry_column": "geom",
+            "styleName": name,
+            "styleQML": qml,
+            "styleSLD": "",
+            "useAsDefault": True,
+            "description": "",
+            "owner": "",
+            "ui": "",
+            "update_time": "",
+        }
+        for name, qml in styles.items()
+    ]
+    try:
+        pyogrio.write_arrow(pa.Table.from_pylist(rows), path, layer="layer_styles", driver="GPKG")
+    except RuntimeError as error:
+        raise _unwritable(path, error) from error
+
+
+def write_flatgeobuf(path: Path, layer: Layer) -> None:
+    _write_with_gdal(path, layer, "FlatGeobuf", {})
+
+
+def write_geoparquet(path: Path, layer: Layer) -> None:
+    """GeoParquet 1.1, with the box column that lets a reader skip row groups."""
+    from pyarrow import parquet  # slow to import, and seldom needed
+
+    column = {
+        "encoding": "WKB",
+        "geometry_types": [layer.geometry_type],
+        "covering": {"bbox": {corner: ["bbox", corner] for corner in _CORNERS}},
+    }
+    metadata = {
+        "geo": json.dumps({"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}})
+    }
+    if layer.attribution:
+        metadata["attribution"] = layer.attribution
+    box = pa.field("bbox", pa.struct([(corner, pa.float64()) for corner in _CORNERS]))
+    with parquet.ParquetWriter(
+        path, _schema(layer).append(box).with_metadata(metadata), compression="zstd"
+    ) as file:
+        for batch in _batches(layer):
+            bounds = shapely.bounds(shapely.from_wkb(batch["geometry"].to_numpy(zero_copy_only=False)))
+            file.write_batch(batch.append_column(box, pa.StructArray.from_arrays(list(bounds.T), _CORNERS)))
+
+
+def read_geopackage(path: Path, name: str) -> Iterator[tuple[Geometry, dict[str, Value]]]:
+    try:
+        with pyogrio.open_arrow(path, layer=name, use_pyarrow=True, batch_size=5000) as (about, reader):
+            column = about["geometry_name"]
+            for batch in reader:
+                geometries = shapely.from_wkb(batch[column].to_pylist())
+                yield from zip(geometries, batch.drop_columns(column).to_pylist(), strict=True)
+    except (DataSourceError, DataLayerError) as error:
+        raise InputError(
+            f"Cannot read the layer {name} of {path}: it is missing or damaged. Make the map again."
+        ) from error
+
+
+def _schema(layer: Layer) -> pa.Schema:
+    fields = [(name, _TYPES[kind]) for name, kind in layer.fields.items()]
+    return pa.schema([*fields, ("geometry", pa.binary())])
+
+
+def _batches(layer: Layer) -> Iterator[pa.RecordBatch]:
+    schema = _schema(layer)
+    for shapes, geometries in standard_batches(layer.read()):
+        rows = [shape.properties for shape in shapes]
+        columns = [
+            [None if (value := row.get(name)) is None else kind(value) for row in rows]
+            for name, kind in layer.fields.items()
+        ]
+        yield pa.record_batch([*columns, shapely.to_wkb(geometries)], schema=schema)
+
+
+def _write_with_gdal(path: Path, layer: Layer, driver: str, options: dict[str, str]) -> None:
+    interruptions: list[BaseException] = []
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        # An exception cannot cross GDAL, so Ctrl-C would come out as a failure to write.
+        try:
+            yield from _batches(layer)
+        except (Exception, KeyboardInterrupt, SystemExit) as error:  # noqa: BLE001
+            interruptions.append(error)
+
+    try:
+        pyogrio.write_arrow(
+            pa.RecordBatchReader.from_batches(_schema(layer), batches()),
+            path,
+            layer=layer.name,
+            driver=driver,
+            geometry_name="geometry",
+            geometry_type=layer.geometry_type,
+            crs=LONLAT,
+            dataset_options=options,
+            layer_options={"DESCRIPTION": layer.attribution or ""},
+        )
+    except RuntimeError as error:
+        raise _unwritable(path, error) from error
+    if interruptions:
+        raise interruptions[0]
+
+
+def _unwritable(path: Path, error: RuntimeError) -> OutputError:
+    return OutputError(
+        f"Cannot write {path.name}: {error}. Check the free space and run the same command again."
+    )

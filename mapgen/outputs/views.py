@@ -1,0 +1,126 @@
+"""Close-ups for the report: a few pieces of imagery, each with several sets of vectors to lay over it."""
+
+import base64
+import io
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from PIL import Image
+
+from mapgen.errors import SourceError
+from mapgen.geo import Feature, Grid, Window
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.outputs.geojson import Shape
+from mapgen.store.features import FeatureFile
+
+_RESOLUTION_M = 0.6
+_SIDE_PX = 320
+_SIDE_DEG = 0.002  # roughly
+_BLANK = (27, 34, 41)
+
+log = logging.getLogger(__name__)
+
+# A file, and the style for each of its features.
+Drawing = tuple[FeatureFile, Callable[[Feature], str]]
+
+
+@dataclass(frozen=True)
+class View:
+    caption: str
+    image: str | None  # a data URL
+    width: int
+    height: int
+    panels: dict[str, dict[str, str]]  # by title, then by style: the path in SVG
+
+
+def data_url(picture: Image.Image, kind: str = "jpeg") -> str:
+    encoded = io.BytesIO()
+    picture.save(encoded, kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(encoded.getvalue()).decode()}"
+
+
+def place_name(longitude: float, latitude: float) -> str:
+    return f"{abs(latitude):.4f}°{'NS'[latitude < 0]}, {abs(longitude):.4f}°{'EW'[longitude < 0]}"
+
+
+def make_views(
+    sample: Sequence[Shape], mosaic: Mosaic | None, panels: Mapping[str, Sequence[Drawing]], *, count: int
+) -> list[View]:
+    """Views of the places where the sample is dense, as far from each other as can be."""
+    windows: list[Window] = []
+    for longitude, latitude in _busy_places(sample, 3 * count):
+        window = _window_at(longitude, latitude, mosaic)
+        if len(windows) < count and not any(_repeats(window, other) for other in windows):
+            windows.append(window)
+    return [_view(window, mosaic, panels) for window in windows]
+
+
+def _busy_places(sample: Sequence[Shape], count: int) -> list[list[float]]:
+    if not sample:
+        return []
+    points = shapely.get_coordinates(shapely.point_on_surface([shape.geometry for shape in sample]))
+    distances = np.linalg.norm(points[:, None] - points, axis=2) / _SIDE_DEG
+    crowd = np.exp(-((2 * distances) ** 2)).sum(axis=1)
+    apart, places = np.full(len(points), np.inf), []
+    while len(places) < count and apart.max() > 0.5:
+        best = int(np.argmax(crowd * np.log1p(np.minimum(apart, 1000)) * (apart > 0.5)))
+        places.append(points[best].tolist())
+        apart = np.minimum(apart, distances[best])
+    return places
+
+
+def _window_at(longitude: float, latitude: float, mosaic: Mosaic | None) -> Window:
+    """A window around a place, moved and cropped so that it shows as little blank ground as it can."""
+    grid = Grid.at(longitude, _RESOLUTION_M)
+    centre = grid.window(grid.to_metres(shapely.Point(longitude, latitude)).bounds)
+    room = centre.expand(_SIDE_PX)
+    if mosaic is not None and (images := mosaic.images_in(centre)):
+        room = mosaic.extent(room, image=images[0]) or room
+    width, height = min(_SIDE_PX, room.width), min(_SIDE_PX, room.height)
+    col = min(max(centre.col - width // 2, room.col), room.col + room.width - width)
+    row = min(max(centre.row - height // 2, room.row), room.row + room.height - height)
+    return Window(grid, col, row, width, height)
+
+
+def _repeats(window: Window, other: Window) -> bool:
+    shared = window.intersection(other) if window.grid == other.grid else None
+    return shared is not None and 4 * shared.width * shared.height > window.width * window.height
+
+
+def _view(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Sequence[Drawing]]) -> View:
+    outline = window.outline()
+    caption = f"{place_name(*outline.centroid.coords[0])} · {window.width * _RESOLUTION_M:.0f} m across"
+    image = None
+    try:
+        pixels = None if mosaic is None else mosaic.read(window)
+    except SourceError as error:  # the map is finished, and is worth more than this picture
+        log.warning("A picture in the report has no imagery: %s", error)
+        pixels = None
+    if mosaic is not None and pixels is not None and pixels.valid.any():
+        rgb = np.where(pixels.valid[..., None], pixels.rgb.transpose(1, 2, 0), np.array(_BLANK, np.uint8))
+        image = data_url(Image.fromarray(rgb))
+        shown = mosaic.images[np.bincount(pixels.source[pixels.valid]).argmax()]
+        caption += f" · {shown.id}" + (f" · {shown.date}" if shown.date else "")
+
+    drawn = {}
+    for title, drawings in panels.items():
+        paths: dict[str, str] = defaultdict(str)
+        for file, style in drawings:
+            for feature in file.near(outline.bounds):
+                paths[f"{feature.kind} {style(feature)}"] += _path(feature, window)
+        drawn[title] = dict(paths)
+    return View(caption, image, window.width, window.height, drawn)
+
+
+def _path(feature: Feature, window: Window) -> str:
+    west, _, _, north = window.bounds_m
+    visible = shapely.clip_by_rect(window.grid.to_metres(feature.geometry), *window.expand(8).bounds_m)
+    parts, path = shapely.get_parts(visible), ""
+    for line in shapely.get_rings(parts) if feature.kind == "building" else parts:
+        xy = (shapely.get_coordinates(line) - (west, north)) / (_RESOLUTION_M, -_RESOLUTION_M)
+        path += "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in xy.tolist())
+    return path

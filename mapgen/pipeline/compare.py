@@ -1,0 +1,140 @@
+"""Comparing a finished map with any layer, without new inference."""
+
+import logging
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import cast
+
+import shapely
+from pydantic import ValidationError
+
+from mapgen.config.labels import LabelRules
+from mapgen.config.outputs import OutputSettings
+from mapgen.errors import InputError, MapgenError
+from mapgen.geo import KINDS, Feature, Kind
+from mapgen.imagery.discover import is_url
+from mapgen.imagery.mosaic import Mosaic, open_mosaic
+from mapgen.labels.compare import Comparison, compare_features, is_from_osm
+from mapgen.labels.read import read_labels, require_labels
+from mapgen.outputs.layers import FOUND_FIELDS, PLURAL, ROADS_AS_FOUND
+from mapgen.outputs.map_files import GEOPACKAGE_FILE
+from mapgen.outputs.tables import read_geopackage
+from mapgen.outputs.write import REPORT_FILE, check_outputs, rewrite_outputs
+from mapgen.store.coverage import Coverage, Patch
+from mapgen.store.features import FeatureFile
+from mapgen.store.lock import lock_folder
+from mapgen.store.run import MapRecord, RunRecord, read_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class CompareResult:
+    folder: Path
+    report: Path
+    record: MapRecord
+    kinds: tuple[Kind, ...]  # the classes that the reference has
+
+    def describe(self) -> str:
+        lines = []
+        for kind in self.kinds:
+            totals = {status: self.record.total(kind, status) for status in ("mapped", "new", "unconfirmed")}
+            parts = (
+                f"{total.count:,} {status}"
+                if kind == "building"
+                else f"{total.length_m / 1000:,.2f} km {status}"
+                for status, total in totals.items()
+            )
+            lines.append(f"{PLURAL[kind].capitalize()}: {', '.join(parts)}")
+        return "\n".join(lines)
+
+
+def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
+    """Give the map in a folder its status against `FILE[:LAYER]`, and write its files again.
+
+    A class that the reference lacks keeps any earlier comparison, so footprints and centrelines can come
+    from two files.
+    """
+    folder, spec, started = Path(folder), str(reference), time.monotonic()
+    read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
+    with lock_folder(folder), tempfile.TemporaryDirectory(dir=folder / "work") as scratch:
+        record, work, package = read_run(folder), Path(scratch), folder / GEOPACKAGE_FILE
+        if record.map is None:
+            raise InputError(f"{folder} holds a model but no map. Make one with `mapgen predict --model`.")
+        check_outputs(folder)
+        rules, settings = _settings(record, folder)
+        patches = (Patch.of(*row) for row in read_geopackage(package, "coverage"))
+        coverage = Coverage.write(work / "coverage.sqlite", patches)
+        ground = shapely.union_all([patch.geometry for patch in coverage.read() if patch.status == "mapped"])
+        if ground.is_empty:
+            raise InputError(f"{folder} covers no ground, so there is nothing to compare. Map other imagery.")
+        labels = read_labels([spec], near=ground, rules=rules, path=work / "reference.sqlite")
+        require_labels(labels, [spec], ground)
+
+        earlier = tuple(record.map.references)
+        found = FeatureFile.write(work / "found.sqlite", _as_found(package, earlier))
+        comparison = compare_features(found, labels.features, coverage, work)
+        kinds = comparison.kinds
+        record.map.references |= dict.fromkeys(kinds, Path(spec).name)
+        record.timings_s["comparing"] = round(time.monotonic() - started, 3)
+        record = rewrite_outputs(
+            folder,
+            found,
+            _with_earlier(comparison, package, earlier, work),
+            ground=coverage,
+            record=record,
+            mosaic=_reopen_imagery(record, record.map),
+            settings=settings,
+        )
+    return CompareResult(folder, folder / REPORT_FILE, cast(MapRecord, record.map), kinds)
+
+
+def _settings(record: RunRecord, folder: Path) -> tuple[LabelRules, OutputSettings]:
+    try:
+        rules = LabelRules.model_validate(record.settings.get("labels", {}))
+        return rules, OutputSettings.model_validate(record.settings.get("outputs", {}))
+    except ValidationError as error:
+        raise InputError(
+            f"{folder} was made with settings that this release lacks. Upgrade mapgen."
+        ) from error
+
+
+def _read(package: Path, layer: str, kind: Kind) -> Iterator[Feature]:
+    return (Feature(kind, *row) for row in read_geopackage(package, layer))
+
+
+def _as_found(package: Path, compared: tuple[Kind, ...]) -> Iterator[Feature]:
+    for kind, name in PLURAL.items():
+        for feature in _read(package, ROADS_AS_FOUND if kind == "road" and kind in compared else name, kind):
+            yield replace(
+                feature, properties={key: feature.properties.get(key) for key in FOUND_FIELDS[kind]}
+            )
+
+
+def _with_earlier(comparison: Comparison, package: Path, earlier: tuple[Kind, ...], work: Path) -> Comparison:
+    kept = next((kind for kind in earlier if kind not in comparison.kinds), None)
+    if kept is None:
+        return comparison
+    ours = chain(comparison.features.read(comparison.kinds[0]), _read(package, PLURAL[kept], kept))
+    theirs = chain(comparison.unconfirmed.read(), _read(package, f"unconfirmed_{PLURAL[kept]}", kept))
+    features = FeatureFile.write(work / "joined.sqlite", ours)
+    unconfirmed = FeatureFile.write(work / "joined_unconfirmed.sqlite", theirs)
+    from_osm = any(map(is_from_osm, chain(features.read(kept), unconfirmed.read(kept))))
+    return replace(comparison, features=features, unconfirmed=unconfirmed, kinds=KINDS, credits_osm=from_osm)
+
+
+def _reopen_imagery(record: RunRecord, mapped: MapRecord) -> Mosaic | None:
+    """For the report's pictures. A comparison needs no imagery, so it downloads none and does without it."""
+    paths, bands = (
+        [image.uri for image in mapped.images if not is_url(image.uri)],
+        record.settings.get("bands"),
+    )
+    try:
+        return open_mosaic(paths, bands=str(bands) if bands else None) if paths else None
+    except MapgenError as error:
+        log.warning("The report's pictures will have no imagery. %s", error)
+        return None
