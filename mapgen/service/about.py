@@ -1,0 +1,104 @@
+"""The routes that describe the service: its TileJSON and its model."""
+
+from typing import Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from mapgen.config.service import MAX_ZOOM
+from mapgen.geo import Bounds
+from mapgen.networks.card import ModelCard
+from mapgen.outputs.layers import FOUND_FIELDS, PLURAL
+from mapgen.service.encoding import TILE_COLOURS
+from mapgen.service.source import About
+from mapgen.service.state import Service
+
+_FIRST_ZOOM = 17
+_NO_MAP = About("none", "Buildings and roads from the GeoTIFFs that you give it.")
+
+
+class VectorLayer(BaseModel):
+    id: str
+    fields: dict[str, str]
+
+
+class Extras(BaseModel):
+    """What TileJSON has no key for."""
+
+    source: Literal["live", "finished", "none"]
+    compared: bool
+    colours: dict[str, str]
+    max_tile_features: int
+    geojson: str
+    overlay: str
+    imagery: str | None
+    imagery_minzoom: int | None
+
+
+class TileJson(BaseModel):
+    tilejson: str = "3.0.0"
+    name: str = "mapgen"
+    scheme: str = "xyz"
+    description: str
+    attribution: str
+    tiles: list[str]
+    minzoom: int
+    maxzoom: int = MAX_ZOOM
+    bounds: Bounds
+    center: tuple[float, float, int]
+    vector_layers: list[VectorLayer]
+    mapgen: Extras
+
+
+def about_routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["about"])
+
+    @router.get("/tilejson.json")
+    async def tilejson(request: Request, response: Response) -> TileJson:
+        """What a map client needs to add the tiles. Its addresses carry the tile token, if there is one."""
+        response.headers["Cache-Control"] = "private, no-cache"
+        return _tilejson(service, service.settings.public_url or str(request.base_url).rstrip("/"))
+
+    @router.get("/model")
+    async def model() -> ModelCard:
+        """The model that maps uploads and live tiles."""
+        return service.card
+
+    return router
+
+
+def _tilejson(service: Service, base_url: str) -> TileJson:
+    about, settings = service.map.about if service.map else _NO_MAP, service.settings
+    query = f"?{urlencode({'token': settings.tile_token.get_secret_value()})}" if settings.tile_token else ""
+
+    def address(route: str, suffix: str) -> str:
+        return f"{base_url}/v1/{route}/{{z}}/{{x}}/{{y}}.{suffix}{query}"
+
+    status = {"osm_status": "String", "osm_id": "String"} if about.compared else {}
+    layers = [
+        VectorLayer(
+            id=PLURAL[kind],
+            fields={name: "String" if type_ is str else "Number" for name, type_ in fields.items()} | status,
+        )
+        for kind, fields in FOUND_FIELDS.items()
+    ]
+    return TileJson(
+        description=about.description,
+        attribution=about.attribution or "",
+        tiles=[address("tiles", "mvt")],
+        minzoom=about.min_zoom,
+        bounds=about.bounds,
+        center=(*about.centre, max(about.min_zoom, _FIRST_ZOOM)),
+        vector_layers=layers,
+        mapgen=Extras(
+            source=about.source,
+            compared=about.compared,
+            colours=TILE_COLOURS,
+            max_tile_features=settings.max_tile_features,
+            geojson=address("tiles", "geojson"),
+            overlay=address("tiles", "png"),
+            imagery=address("imagery", "png") if service.imagery else None,
+            imagery_minzoom=settings.imagery_min_zoom if service.imagery else None,
+        ),
+    )

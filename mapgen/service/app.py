@@ -1,0 +1,81 @@
+"""The routes, put together as an ASGI application."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib import metadata
+from typing import Literal
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import PlainTextResponse
+from prometheus_client import generate_latest
+from pydantic import BaseModel
+
+from mapgen.service.about import about_routes
+from mapgen.service.auth import may_predict, may_read
+from mapgen.service.monitoring import Monitor
+from mapgen.service.pages import page_routes
+from mapgen.service.problems import answer_failures, documented
+from mapgen.service.state import Service
+from mapgen.service.tiles import tile_routes
+from mapgen.service.upload import upload_routes
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+def create_app(service: Service) -> FastAPI:
+    settings = service.settings
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        service.close()
+
+    app = FastAPI(
+        title="mapgen",
+        summary="Building footprints and roads from aerial imagery.",
+        version=metadata.version("mapgen"),
+        servers=[{"url": settings.public_url}] if settings.public_url else None,
+        # With this, a proxy may pass its prefix on or strip it.
+        root_path=urlsplit(settings.public_url or "").path,
+        root_path_in_servers=False,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+    )
+    answer_failures(app)
+    for router, guards in (
+        (upload_routes(service), may_predict(settings)),
+        (tile_routes(service), may_read(settings)),
+        (about_routes(service), may_read(settings)),
+    ):
+        app.include_router(router, prefix="/v1", dependencies=guards, responses=documented(401))
+    app.include_router(page_routes())
+
+    @app.get("/healthz", tags=["operations"])
+    async def health() -> Health:
+        """Answers once the model is loaded, and however full the queues are."""
+        return Health()
+
+    @app.get("/metrics", tags=["operations"], response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """Prometheus metrics."""
+        for queue in service.queues:
+            service.metrics.queued.labels(queue.name).set(queue.held)
+        service.metrics.cache_bytes.set(service.cache.size_bytes())
+        return Response(generate_latest(service.metrics.registry), media_type="text/plain; version=0.0.4")
+
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origins,
+            allow_methods=("GET", "POST"),
+            allow_headers=("Authorization", "If-None-Match"),
+            expose_headers=("ETag", "Retry-After"),
+        )
+    app.add_middleware(Monitor, service.metrics)
+    return app

@@ -1,0 +1,114 @@
+"""A map that is made as it is looked at, by the same cells and the same stitch as `mapgen predict`."""
+
+import math
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import shapely
+from cachetools import LRUCache, cached
+from shapely import Geometry
+
+from mapgen.geo import KINDS, Feature, Grid, Window, zone_of
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.inference.mapper import Mapper
+from mapgen.inference.results import CellResult
+from mapgen.service.source import About
+from mapgen.service.xyz import MARGIN_PX, Tile
+
+# Smaller tiles are cut from the features of the one at this zoom, so that they share one stitch.
+_BLOCK_ZOOM = 16
+# The stitch mends a road by what lies within this distance of it.
+_CONTEXT_M = 160.0
+_CONTEXT_DEGREES = 0.02  # more than that at any latitude
+# How far a feature is followed beyond a block: about 3 km.
+_REACH_DEGREES = 0.03
+_FEATURE_BYTES = 1500
+
+
+@dataclass(frozen=True)
+class _Block:
+    features: list[Feature]
+    index: shapely.STRtree
+
+    def weight(self) -> int:
+        return _FEATURE_BYTES * (len(self.features) + 1)
+
+
+class LiveMap:
+    """Its cells are single windows, so that a tile waits for no more ground than it needs."""
+
+    def __init__(self, mosaic: Mosaic, mapper: Mapper, *, min_zoom: int, cache_bytes: int) -> None:
+        self._mosaic, self._mapper, self._card = mosaic, mapper, mapper.predictor.card
+        centre = shapely.point_on_surface(mosaic.footprint)
+        self.about = About(
+            "live",
+            "Buildings and roads, mapped from the imagery as you look.",
+            min_zoom,
+            mosaic.footprint.bounds,
+            (centre.x, centre.y),
+        )
+        self._blocks = LRUCache[Tile, _Block](cache_bytes // 2, _Block.weight)
+        self._block = cached(self._blocks, lambda block: block, threading.Lock())(self._map_block)
+        self._cell = cached(LRUCache(cache_bytes // 2, len), lock=threading.Lock())(self._map_cell)
+
+    def version(self) -> object:
+        return None
+
+    def needs_inference(self, tile: Tile) -> bool:
+        return self._has_imagery_near(tile) and tile.ancestor(_BLOCK_ZOOM) not in self._blocks
+
+    def features(self, tile: Tile, *, limit: int) -> tuple[list[Feature], bool]:
+        if not self._has_imagery_near(tile):
+            return [], False
+        block = self._block(tile.ancestor(_BLOCK_ZOOM))
+        near = [block.features[index] for index in sorted(block.index.query(_surroundings(tile)))]
+        kept: list[Feature] = []
+        for kind in KINDS:
+            of_kind = (feature for feature in near if feature.kind == kind)
+            kept += sorted(of_kind, key=lambda feature: -feature.geometry.length)[:limit]
+        return kept, len(kept) < len(near)
+
+    def _has_imagery_near(self, tile: Tile) -> bool:
+        return bool(_surroundings(tile).intersects(shapely.box(*self.about.bounds)))
+
+    def _map_block(self, block: Tile) -> _Block:
+        """Take in cells until every feature of the block ends well inside them.
+
+        A feature is then the one that the whole map has, so every tile that it crosses agrees on it.
+        """
+        ground = _surroundings(block)
+        reach = ground.buffer(_REACH_DEGREES).bounds
+        results: dict[Window, CellResult] = {}
+        features: list[Feature] = []
+        wanted = self._cells_near([ground])
+        while missing := wanted - results.keys():
+            results |= {cell: CellResult.decode(self._cell(cell)) for cell in missing}
+            order = sorted(results, key=lambda cell: (cell.grid.zone, cell.row, cell.col))
+            stitched = self._mapper.stitch(self._mosaic, (results[cell] for cell in order))
+            features = [feature for feature in stitched if ground.intersects(feature.geometry)]
+            crossing = [feature.geometry for feature in features if not ground.contains(feature.geometry)]
+            wanted = self._cells_near([ground, *shapely.clip_by_rect(crossing, *reach)])
+        return _Block(features, shapely.STRtree([feature.geometry for feature in features]))
+
+    def _map_cell(self, cell: Window) -> bytes:
+        return self._mapper.map_cell(self._mosaic, cell).encode()
+
+    def _cells_near(self, shapes: Sequence[Geometry]) -> set[Window]:
+        lonlat = shapely.GeometryCollection(shapes)
+        west, _, east, _ = lonlat.bounds
+        cells: set[Window] = set()
+        for zone in range(max(zone_of(west - _CONTEXT_DEGREES), 1), zone_of(east + _CONTEXT_DEGREES) + 1):
+            grid = Grid(zone, self._card.resolution_m)
+            metres = grid.to_metres(lonlat)
+            around = grid.window(metres.bounds).expand(math.ceil(_CONTEXT_M / grid.resolution_m))
+            cells.update(
+                cell
+                for cell in around.cells(self._card.window_px)
+                if self._mosaic.images_in(cell) and shapely.dwithin(cell.owned_m(), metres, _CONTEXT_M)
+            )
+        return cells
+
+
+def _surroundings(tile: Tile) -> Geometry:
+    return shapely.box(*tile.bounds(margin_px=MARGIN_PX))

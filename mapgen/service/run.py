@@ -1,0 +1,88 @@
+"""`mapgen serve`: the socket, the server and its shutdown."""
+
+import errno
+import ipaddress
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+
+from mapgen.config.recipe import Recipe
+from mapgen.config.service import PREFIX, read_service_settings
+from mapgen.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+def serve_map(
+    folder: Path | None,
+    recipe: Recipe,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    allow_unauthenticated: bool = False,
+) -> None:
+    """Serve until SIGINT or SIGTERM, then finish the requests in flight. Port 0 takes a free one."""
+    settings = read_service_settings()
+    family, address = _resolve(host)
+    if not (settings.token or allow_unauthenticated or ipaddress.ip_address(address).is_loopback):
+        raise InputError(
+            f"Anyone who can reach {host} could use the service. "
+            f"Set {PREFIX}TOKEN, or give --allow-unauthenticated."
+        )
+    with _listen(family, address, port) as listener:
+        # These load torch, which a refusal above need not wait for.
+        from mapgen.service.app import create_app
+        from mapgen.service.state import open_service
+
+        app = create_app(open_service(folder, recipe, settings))
+        # uvicorn's access log would show the tile token, so monitoring.py keeps its own.
+        server = uvicorn.Server(
+            uvicorn.Config(app, log_config=None, log_level="warning", access_log=False, ws="none")
+        )
+        with _stopped_by_signals(server):
+            shown = f"[{address}]" if family == socket.AF_INET6 else address
+            log.info("Serving on http://%s:%d. Stop it with Ctrl-C.", shown, listener.getsockname()[1])
+            server.run([listener])
+
+
+def _resolve(host: str) -> tuple[socket.AddressFamily, str]:
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"--host {host!r} is not an address. Give one such as 127.0.0.1.") from error
+    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    return family, str(address[0])
+
+
+def _listen(family: socket.AddressFamily, address: str, port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise InputError(f"--port {port} is not a port. Give one from 0 to 65535.")
+    try:
+        listener = socket.create_server((address, port), family=family)
+    except OSError as error:
+        cause = "another program has it" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+        raise InputError(
+            f"Cannot listen on port {port} of {address}: {cause}. Choose another with --port or --host."
+        ) from error
+    # asyncio leaves this off for a socket that it did not make, and a small reply would wait 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
+    """uvicorn raises a signal again once it has shut down, which would make a clean stop look like a kill."""
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {number: signal.signal(number, server.handle_exit) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,38 @@
+"""JSON Schemas for the OpenAPI document, of the bodies that no pydantic model handles."""
+
+from typing import Any
+
+from mapgen.geo import KINDS
+from mapgen.outputs.layers import FOUND_FIELDS
+
+_TYPES = {str: "string", float: "number"}
+_FIELDS = {**FOUND_FIELDS["building"], **FOUND_FIELDS["road"]}
+
+
+def _object(properties: dict[str, Any], *optional: str) -> dict[str, Any]:
+    required = [name for name in properties if name not in optional]
+    return {"type": "object", "properties": properties, "required": required}
+
+
+_PROPERTIES = _object(
+    {name: {"type": _TYPES[kind]} for name, kind in _FIELDS.items()}
+    | {"class": {"enum": list(KINDS)}, "image_date": {"type": ["string", "null"], "format": "date"}},
+    *(FOUND_FIELDS["building"].keys() ^ FOUND_FIELDS["road"].keys()),
+)
+_GEOMETRY = _object(
+    {
+        "type": {"enum": ["Polygon", "LineString", "MultiPolygon", "MultiLineString"]},
+        "coordinates": {"type": "array", "items": {"type": "array"}},
+    }
+)
+_FEATURE = _object({"type": {"const": "Feature"}, "properties": _PROPERTIES, "geometry": _GEOMETRY})
+
+FEATURE_COLLECTION = _object(
+    {
+        "type": {"const": "FeatureCollection"},
+        "features": {"type": "array", "items": _FEATURE},
+        "thinned": {"type": "boolean", "description": "The tile holds only its largest features."},
+    },
+    "thinned",
+)
+UPLOAD_FORM = _object({"image": {"type": "string", "format": "binary", "description": "A GeoTIFF."}})
