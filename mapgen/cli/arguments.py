@@ -89,7 +89,7 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler to map on.", rich_help_panel=_MAPPING)
 ]
 
-_PART_OF_A_BOX = re.compile(r"[\s,;\[\]()]*(?:[-+\N{MINUS SIGN}]?[\d.]+[\s,;\[\]()]*)*")
+_NUMBER = re.compile(r"[\d.]+")
 
 
 def regroup(words: Sequence[str]) -> list[str]:
@@ -97,7 +97,7 @@ def regroup(words: Sequence[str]) -> list[str]:
     result: list[str] = []
     flag = None
     for word in words:
-        if flag == "--bbox" and result[-1] != flag and _PART_OF_A_BOX.fullmatch(word):
+        if flag == "--bbox" and result[-1] != flag and _continues_box(result[-1], word):
             result[-1] += f" {word}"
         elif flag and result[-1] == flag:
             result.append(word)
@@ -110,3 +110,7 @@ def regroup(words: Sequence[str]) -> list[str]:
             flag = name if name in ("--imagery", "--bbox") else None
             result.append(word)
     return result
+
+
+def _continues_box(box: str, word: str) -> bool:
+    return len(_NUMBER.findall(box)) < 4 and not any(character.isalpha() for character in word)

@@ -203,7 +203,8 @@ def train_worker(settings: Path) -> None:
 
 def _report_map(result: "MapResult") -> None:
     _tell(
-        f"Mapped {result.buildings:,} buildings and {result.roads:,} roads into {result.folder}\nReport: {result.report}"
+        f"Mapped {result.buildings:,} buildings and {result.roads:,} roads into {result.folder}\n"
+        f"Report: {result.report}"
     )
     _fail_on(result.failures, "The map has gaps, which the same command fills once the cause is gone")
 

@@ -23,7 +23,7 @@ class _Lines(logging.Handler):
 def set_up(*, quiet: bool) -> None:
     """Bars on a terminal, and a log line now and then elsewhere. A quiet process shows warnings only."""
     log = logging.getLogger("mapgen")
-    log.handlers, log.propagate = [_Lines()], False
+    log.handlers = [_Lines()]
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     if console.is_terminal and not quiet:
         progress.set_display(_bar)

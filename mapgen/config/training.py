@@ -15,7 +15,7 @@ FRESH_STARTS = ("imagenet", "random")
 
 
 class TrainingSettings(Settings):
-    rounds: int = Field(3, ge=0, le=50)
+    rounds: int = Field(2, ge=0, le=50)
     steps: PositiveInt = 2400
     seed: NonNegativeInt = 0
     # "imagenet", "random" or a model folder. None is the shipped model.

@@ -87,7 +87,8 @@ def _read_card(path: Path) -> ModelCard:
         raise InputError(f"{path} has no format_version, so it is not a mapgen model. Give a model folder.")
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version}, and this mapgen reads up to {FORMAT_VERSION}. Upgrade mapgen."
+            f"{path} has format version {version}, and this mapgen reads up to {FORMAT_VERSION}. "
+            "Upgrade mapgen."
         )
     try:
         return ModelCard.model_validate(fields)

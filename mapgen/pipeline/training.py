@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # These may change between a stop and a resume.
 _NOT_THE_WORK = {"strategy", "workers", "checkpoint_every_s", "init"}
+_POOR_IOU = 0.2
 
 
 @dataclass(frozen=True)
@@ -131,6 +132,7 @@ class TrainingStage:
             shutil.rmtree(cache, ignore_errors=True)
         for checkpoint in folder.glob("round-*/*.safetensors"):
             checkpoint.unlink(missing_ok=True)
+        _tell_outcome(finished.record)
         labels = FeatureFile(folder / finished.labels)
         summary = TrainingSummary(
             record=finished.record,
@@ -140,6 +142,21 @@ class TrainingStage:
             translations=folder / finished.translations if finished.translations else None,
         )
         return Trained(load_model(folder / "model"), labels, summary, finished.failures)
+
+
+def _tell_outcome(record: TrainingRecord) -> None:
+    best = record.rounds[record.best_round]
+    log.info("%s The model of round %d is kept.", record.stop_reason, best.round)
+    if not best.steps:
+        log.warning("Training did not improve on the model that it started from, so that model is kept.")
+    for kind, iou in best.iou.items():
+        if iou is not None and iou < _POOR_IOU:
+            log.warning(
+                "The model hardly agrees with the %s labels (IoU %.2f), so check its map. "
+                "It may need more --steps, or labels that fit this imagery.",
+                kind,
+                iou,
+            )
 
 
 def starting_model(settings: TrainingSettings) -> Model:

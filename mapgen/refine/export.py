@@ -30,7 +30,7 @@ class _Decided:
 
 
 class RepairedLabels:
-    """Holds the decisions, whose number the training sample bounds, and streams the given labels past them."""
+    """Holds the decisions, which the training sample bounds, and streams the given labels past them."""
 
     def __init__(self, labelling: Labelling, round_number: int) -> None:
         self._ground = labelling.ground

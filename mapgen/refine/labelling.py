@@ -20,7 +20,7 @@ from mapgen.store.files import write_text
 from mapgen.training.batches import Pool
 from mapgen.training.patches import Patch, PatchArrays, held_out_mask
 
-# Patches are drawn more often the more they hold, up to this share of labelled pixels, and empty ones this often.
+# A patch is drawn more often the more it holds, up to this share of labelled pixels. An empty one still is.
 _BUSY_SHARE, _EMPTY_CHANCE = 0.15, 0.2
 # From this completeness on, additions leave a patch whose map can be shown as an example of a complete one.
 _REPAIRABLE = 0.6

@@ -57,7 +57,8 @@ def train(
             if strategy.is_leader:
                 _save(checkpoint, task, min(strategy.steps_done, steps), phase)
             raise StoppedError(
-                f"Stopped at step {strategy.steps_done} of {steps} of {phase}. The same command goes on from there."
+                f"Stopped at step {strategy.steps_done} of {steps} of {phase}. "
+                "The same command goes on from there."
             )
     strategy.once(f"{phase}: save", lambda: _save(checkpoint, task, steps, phase) if done < steps else None)
     load_checkpoint(checkpoint, task)

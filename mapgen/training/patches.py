@@ -55,7 +55,7 @@ def choose_patches(mosaic: Mosaic, resolution_m: float, settings: TrainingSettin
 
 
 def split_by_ground(patches: Sequence[Patch], labelled: Sequence[bool], share: float) -> list[Patch]:
-    """Hold out whole blocks of ground, in every image of them, until they hold a share of the labelled patches.
+    """Hold out blocks of ground, in every image of them, until they hold a share of the labelled patches.
 
     The last block with labels always stays for training, so a tiny scene may get no validation.
     """

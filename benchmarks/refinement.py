@@ -1,0 +1,178 @@
+"""What label repair gains, on the Californian chips. Every row starts from ImageNet weights.
+
+    python -m benchmarks.refinement DATA --scorer score.py --work out/refinement [--rows NAME...]
+
+Each row trains on `train/mapped` (the `gaps` rows on all of `train`), maps `test`, and is scored against the
+clean OSM. It is appended to the results file as soon as it is done, and rows that are there are not run again.
+A `-converged` row goes on from its plain row, a budget at a time, until validation gains under 0.005.
+The oracle row is that model at the thresholds that are best on the test set, to be fair to the baseline.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import mapgen
+from benchmarks.label_quality import Truth, repaired_labels, worklist
+from mapgen.config.training import RefineSettings
+from mapgen.networks.model import Model, load_model
+from mapgen.store.history import TrainingRecord
+from mapgen.store.run import read_run
+
+CONVERGED_GAIN = 0.005
+ORACLE_THRESHOLDS = (0.05, 0.15, 0.3, 0.5)
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Row:
+    damaged: bool = True
+    rounds: int | None = None
+    cyclegan: bool = True
+    seed: int = 0
+    imagery: str = "train/mapped"
+    after: str | None = None
+
+
+ROWS = {
+    "clean": Row(damaged=False, rounds=0),
+    "clean-converged": Row(damaged=False, rounds=0, after="clean"),
+    "plain": Row(rounds=0),
+    "plain-converged": Row(rounds=0, after="plain"),
+    "oracle": Row(rounds=0, after="plain-converged"),
+    "unet-0": Row(cyclegan=False),
+    "full-0": Row(),
+    "unet-1": Row(cyclegan=False, seed=1),
+    "full-1": Row(seed=1),
+    "no-harm": Row(damaged=False),
+    "gaps-plain": Row(damaged=False, rounds=0, imagery="train"),
+    "gaps-loop": Row(damaged=False, imagery="train"),
+}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    data: Path
+    scorer: Path
+    work: Path
+    steps: int
+
+    def osm(self, *, damaged: bool) -> Path:
+        return self.data / ("osm_damaged.osm.pbf" if damaged else "osm.osm.pbf")
+
+    def measure(self, name: str) -> Figures:
+        row, out = ROWS[name], self.work / name
+        if name == "oracle":
+            return self._oracle(self.work / str(row.after) / "model", out)
+        started = time.process_time()
+        if row.after:
+            record, steps = self._converge(row, self.work / row.after, out)
+        else:
+            record = self._train(row, out, init="imagenet", seed=row.seed)
+            steps = sum(done.steps for done in record.rounds)
+        best = record.rounds[record.best_round]
+        figures: Figures = {
+            "steps": steps,
+            "cpu_s": round(time.process_time() - started),
+            "validation": best.score,
+        }
+        figures |= {"best_round": best.round} | self._score(out / "model", out / "test", compare=row.damaged)
+        if best.cyclegan_iou is not None:
+            figures |= {
+                "validation_unet_iou": best.iou["building"] or 0,
+                "validation_cyclegan_iou": best.cyclegan_iou,
+                "cyclegan_changed_share": best.cyclegan_changed_share or 0,
+            }
+        if row.damaged and row.rounds != 0:
+            figures |= repaired_labels(out / "labels", self._truth(row.imagery))
+            figures |= worklist(out / "test", self._truth("test"))
+        return figures
+
+    def _train(self, row: Row, out: Path, *, init: str | Path, seed: int) -> TrainingRecord:
+        mapgen.train(
+            mapgen.Recipe(refine=RefineSettings(cyclegan=row.cyclegan)),
+            imagery=self.data / row.imagery,
+            osm=self.osm(damaged=row.damaged),
+            out=out,
+            rounds=row.rounds,
+            steps=self.steps,
+            seed=seed,
+            init=init,
+        )
+        return _record_of(out)
+
+    def _converge(self, row: Row, start: Path, out: Path) -> tuple[TrainingRecord, int]:
+        """The best record, and the steps spent beyond those of the row that it goes on from."""
+        best, cycle, gain = start, 0, 1.0
+        while gain >= CONVERGED_GAIN:
+            cycle += 1
+            self._train(row, out / f"cycle-{cycle}", init=best / "model", seed=cycle)
+            gain = _record_of(out / f"cycle-{cycle}").rounds[0].score - _record_of(best).rounds[0].score
+            best = out / f"cycle-{cycle}" if gain > 0 else best
+        load_model(best / "model").save(out / "model")
+        return _record_of(best), cycle * self.steps
+
+    def _oracle(self, folder: Path, out: Path) -> Figures:
+        model, trials = load_model(folder), []
+        for level in ORACLE_THRESHOLDS:
+            thresholds = model.card.thresholds.model_copy(update={"building": level, "road": level})
+            Model(model.card.model_copy(update={"thresholds": thresholds}), model.network).save(out / "model")
+            trials.append(self._score(out / "model", out / "test", compare=False))
+        trials.append(self._score(folder, out / "test", compare=False))
+        return {
+            name: max(trial[name] for trial in trials)
+            for name in ("building_iou", "building_f1@0.5", "road_f1", "road_apls")
+        }
+
+    def _score(self, model: Path, out: Path, *, compare: bool) -> Figures:
+        mapgen.predict(
+            self.data / "test", model=model, out=out, osm=self.osm(damaged=True) if compare else ()
+        )
+        return score(self.scorer, out, self.data / "test", self.osm(damaged=False))
+
+    def _truth(self, imagery: str) -> Truth:
+        return Truth.on(self.data / imagery, self.osm(damaged=False), self.osm(damaged=True))
+
+
+def score(scorer: Path, out: Path, imagery: Path, osm: Path, *extra: str | Path) -> Figures:
+    command: list[str | Path] = [sys.executable, scorer, out, "--imagery", imagery, "--osm", osm, *extra]
+    figures: Figures = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+    return figures
+
+
+def _record_of(out: Path) -> TrainingRecord:
+    record = read_run(out).training
+    assert record is not None
+    return record
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder that holds california/")
+    parser.add_argument("--scorer", type=Path, required=True, help="the independent scoring script")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument(
+        "--results", type=Path, default=Path(__file__).parent / "results" / "refinement.jsonl"
+    )
+    options = parser.parse_args()
+    benchmark = Benchmark(options.data / "california", options.scorer, options.work, options.steps)
+    options.results.parent.mkdir(parents=True, exist_ok=True)
+    options.results.touch()
+    for name in options.rows:
+        if name not in {json.loads(line)["row"] for line in options.results.read_text("utf-8").splitlines()}:
+            line = json.dumps(
+                {"row": name} | {key: round(value, 3) for key, value in benchmark.measure(name).items()}
+            )
+            with options.results.open("a", encoding="utf-8") as results:
+                print(line, file=results)
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+# The first of the two stages that make the shipped model. Run it in the benchmark data folder.
+# It learns roofs and roads from ground where OSM is nearly complete. `default-model` goes on from it.
+imagery: [california/train/mapped, massachusetts/train]
+osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf]
+training:
+  init: imagenet
+  rounds: 0
+  steps: 4500
+  learning_rate: 0.015
+  augmentation: 0.7
+  # Every Californian chip, and about as much ground from Massachusetts.
+  max_patches: 1300

@@ -1,0 +1,79 @@
+import json
+
+import pytest
+import torch
+
+from mapgen.config.architecture import Architecture
+from mapgen.errors import InputError
+from mapgen.networks.model import load_model
+from mapgen.networks.unet import build_network
+from tests.support.models import colour_model
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return colour_model(tmp_path / "model", resolution_m=0.5)
+
+
+def edit_card(folder, **fields):
+    path = folder / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | fields), encoding="utf-8")
+
+
+def test_a_saved_model_opens_unchanged(folder, tmp_path):
+    model = load_model(folder)
+    model.save(tmp_path / "copy")
+    assert load_model(tmp_path / "copy").fingerprint() == model.fingerprint()
+    assert model.card.resolution_m == 0.5
+
+
+def test_an_output_folder_stands_for_its_model(folder):
+    assert load_model(folder.parent).fingerprint() == load_model(folder).fingerprint()
+
+
+def test_the_shipped_model_opens_and_knows_both_classes():
+    thresholds = load_model(None).card.thresholds
+    assert max(thresholds.building, thresholds.road) < 1
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"format_version": 2, "unheard_of": 1}, "format version 2.*Upgrade"),
+        ({"format_version": None}, "not a mapgen model"),
+        ({"halo_px": 7}, "multiples of 16"),
+        ({"architecture": {"blocks": [2, 2, 2]}}, "not the network"),
+    ],
+)
+def test_a_bad_card_is_named(folder, fields, message):
+    edit_card(folder, **fields)
+    with pytest.raises(InputError, match=message):
+        load_model(folder)
+
+
+def test_truncated_weights_are_named(folder):
+    weights = folder / "weights.safetensors"
+    weights.write_bytes(weights.read_bytes()[:5000])
+    with pytest.raises(InputError, match=r"weights\.safetensors is missing, damaged"):
+        load_model(folder)
+
+
+def test_weights_that_are_not_numbers_are_refused(folder):
+    model = load_model(folder)
+    model.network.head.bias.data[0] = torch.nan
+    model.save(folder)
+    with pytest.raises(InputError, match="not numbers"):
+        load_model(folder)
+
+
+def test_a_folder_without_a_model_is_named(tmp_path):
+    with pytest.raises(InputError, match="not a model folder"):
+        load_model(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("encoder", "message"), [("nonsense", "Cannot build"), ("tu-lcnet_050", "needs a ResNet")]
+)
+def test_an_unusable_encoder_is_named(encoder, message):
+    with pytest.raises(InputError, match=message):
+        build_network(Architecture(encoder=encoder))

@@ -1,0 +1,79 @@
+"""Whole jobs through the Python API, with a handful of steps."""
+
+import pytest
+
+import mapgen
+from mapgen.config.training import RefineSettings, TrainingSettings
+from mapgen.distributed.strategy import Strategy
+from mapgen.errors import InputError, StoppedError
+from mapgen.networks.model import load_model
+from mapgen.store.run import read_run
+from tests.support.models import colour_model
+from tests.support.village import HOUSES, MAIN_STREET, read_features, write_labels, write_village
+
+QUICK = mapgen.Recipe(
+    training=TrainingSettings(batch_size=2, crop_px=64, steps=4, rounds=1),
+    refine=RefineSettings(cyclegan_step_share=0.5),
+)
+
+
+@pytest.fixture
+def inputs(tmp_path):
+    return {
+        "imagery": write_village(tmp_path / "village.tif"),
+        "osm": write_labels(tmp_path / "osm.geojson", [*HOUSES[:7], MAIN_STREET], east=2.4),
+        "out": tmp_path / "out",
+    }
+
+
+def test_run_repairs_labels_and_maps(inputs, tmp_path):
+    result = mapgen.run(QUICK, init=colour_model(tmp_path / "start"), **inputs)
+    sources = [
+        properties["source"]
+        for _, properties in read_features(result.folder / "labels" / "buildings.geojson")
+    ]
+    statuses = [
+        properties["osm_status"] for _, properties in read_features(result.folder / "buildings.geojson")
+    ]
+    training = read_run(result.folder).training
+    assert sorted(sources) == ["added"] * 2 + ["aligned"] * 7
+    assert sorted(statuses) == ["mapped"] * 7 + ["new"] * 2
+    assert sum(done.steps for done in training.rounds) == 4
+    assert training.rounds[1].cyclegan_iou is not None
+    assert training.rounds[training.best_round].score == max(done.score for done in training.rounds)
+    assert load_model(result.folder).fingerprint() == read_run(result.folder).map.model
+
+
+def test_a_stopped_job_resumes_and_keeps_the_earlier_result(inputs, monkeypatch):
+    mapgen.train(QUICK, init="random", rounds=0, steps=1, **inputs)
+    earlier = load_model(inputs["out"]).fingerprint()
+    with monkeypatch.context() as patch:
+        patch.setattr(Strategy, "reduce_gradients", lambda self, _: self.request_stop())
+        with pytest.raises(StoppedError):
+            mapgen.train(QUICK, init="random", rounds=0, **inputs)
+    assert load_model(inputs["out"]).fingerprint() == earlier
+    mapgen.train(QUICK, init="random", rounds=0, **inputs)
+    assert load_model(inputs["out"]).fingerprint() != earlier
+    assert read_run(inputs["out"]).training.workers[0].steps == 3
+
+
+def test_a_class_without_labels_is_never_found(inputs):
+    write_labels(inputs["osm"], HOUSES)
+    result = mapgen.run(QUICK, init="random", rounds=0, **inputs)
+    assert load_model(result.folder).card.thresholds.road == 1
+    assert result.roads == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"osm": ()}, "needs labels"),
+        ({"out": None}, "--out"),
+        ({"init": "no-such-model"}, "not a model folder"),
+        ({"steps": 0}, "steps"),
+    ],
+)
+def test_bad_input_is_refused_before_training(inputs, change, message):
+    with pytest.raises(InputError, match=message):
+        mapgen.train(QUICK, **{"init": "random"} | inputs | change)
+    assert not list(inputs["out"].glob("work/training-*"))

@@ -1,0 +1,170 @@
+"""One pass of correction with the colour model as the teacher, whose sight is nearly perfect."""
+
+import numpy as np
+import pytest
+import shapely
+
+from mapgen.config.labels import LabelRules
+from mapgen.config.training import RefineSettings, TrainingSettings
+from mapgen.distributed.strategy import Strategy
+from mapgen.errors import InputError
+from mapgen.imagery.mosaic import open_mosaic
+from mapgen.labels.read import read_labels
+from mapgen.networks.card import BUILDING
+from mapgen.networks.model import load_model
+from mapgen.refine.export import RepairedLabels
+from mapgen.refine.ground import prepare_ground
+from mapgen.refine.labelling import Labelling, Scored
+from mapgen.refine.validation import Validation
+from mapgen.training.batches import BUILDING_WEIGHT, ROAD_WEIGHT
+from tests.support.models import colour_model
+from tests.support.scenes import GRID
+from tests.support.village import (
+    HOUSES,
+    MAIN_STREET,
+    SIDE_STREET,
+    in_metres,
+    overlap,
+    write_labels,
+    write_village,
+)
+
+PHANTOM = shapely.box(44, 132, 58, 144)
+STREETS = [MAIN_STREET, SIDE_STREET]
+
+
+@pytest.fixture(scope="module")
+def teacher(tmp_path_factory):
+    return Scored(load_model(colour_model(tmp_path_factory.mktemp("model"))), Validation())
+
+
+@pytest.fixture
+def repair(tmp_path, teacher):
+    def run(shapes, *, min_completeness=0.0, second=None, **shift):
+        if not (tmp_path / "imagery").exists():
+            write_village(tmp_path / "imagery" / "village.tif")
+        mosaic, given = (
+            open_mosaic([tmp_path / "imagery"]),
+            write_labels(tmp_path / "given.geojson", shapes, **shift),
+        )
+        labels = read_labels(
+            [str(given)], near=mosaic.footprint, rules=LabelRules(), path=tmp_path / "db"
+        ).features
+        ground = prepare_ground(
+            mosaic,
+            labels,
+            tmp_path / "pixels",
+            resolution_m=0.6,
+            settings=TrainingSettings(),
+            strategy=Strategy(),
+        )
+        labelling = Labelling(ground, tmp_path / "round")
+        labelling.make(
+            "test",
+            Strategy(),
+            RefineSettings(),
+            device="cpu",
+            teacher=teacher,
+            second=second,
+            min_completeness=min_completeness,
+        )
+        return labelling
+
+    return run
+
+
+def labels_of(labelling, kind, source):
+    return [
+        (GRID.to_metres(label.geometry), label.properties)
+        for label in RepairedLabels(labelling, 1).features()
+        if label.kind == kind and label.properties["source"] == source
+    ]
+
+
+def test_labels_are_aligned_added_and_set_aside(repair):
+    labelling = repair([*HOUSES[:7], PHANTOM, MAIN_STREET], east=2.4, north=-1.8)
+    aligned, added = labels_of(labelling, "building", "aligned"), labels_of(labelling, "building", "added")
+    assert [properties["osm_id"] for _, properties in aligned] == [f"label-{number}" for number in range(7)]
+    for (outline, properties), house in zip(aligned, HOUSES, strict=False):
+        assert overlap(outline, in_metres(house)) > 0.93
+        assert (properties["shift_east_m"], properties["shift_north_m"]) == pytest.approx(
+            (-2.4, 1.8), abs=0.35
+        )
+    assert len(added) == 2
+    assert all(max(overlap(outline, in_metres(house)) for outline, _ in added) > 0.85 for house in HOUSES[7:])
+    assert [properties["osm_id"] for _, properties in labels_of(labelling, "building", "set_aside")] == [
+        "label-7"
+    ]
+
+    [(main, _)], [(side, properties)] = (
+        labels_of(labelling, "road", "aligned"),
+        labels_of(labelling, "road", "added"),
+    )
+    assert side.distance(main) < 0.01
+    assert side.length > 80
+    assert in_metres(SIDE_STREET).buffer(1.5).contains(side)
+    assert (properties["osm_id"], properties["round"]) == (None, 1)
+
+
+def test_right_labels_keep_their_own_geometry(repair):
+    labelling = repair([*HOUSES, *STREETS])
+    repaired = list(RepairedLabels(labelling, 1).features())
+    assert [label.geometry for label in repaired] == [
+        label.geometry for label in labelling.ground.labels.read()
+    ]
+    assert {label.properties["source"] for label in repaired} == {"osm"}
+
+
+def test_shifted_roads_still_share_their_nodes(repair):
+    (main, _), (side, _) = labels_of(repair([*HOUSES, *STREETS], east=3, north=2), "road", "aligned")
+    assert side.coords[0] in list(main.coords)
+
+
+def test_incomplete_ground_is_unknown_for_that_class_alone(repair):
+    labelling = repair([*HOUSES[:2], *STREETS], min_completeness=0.4)
+    targets = labelling.targets.read(labelling.ground.patches[0])
+    squares = {square.kind: square.properties for square in RepairedLabels(labelling, 1).completeness()}
+    assert squares["building"] == {"completeness": pytest.approx(2 / 9, abs=0.03), "trusted": False}
+    assert squares["road"] == {"completeness": 1, "trusted": True}
+    assert not targets[..., BUILDING_WEIGHT].any()
+    assert targets[..., ROAD_WEIGHT].all()
+
+
+def test_what_is_set_aside_is_unknown_and_not_background(repair):
+    labelling = repair([*HOUSES, PHANTOM, *STREETS])
+    targets = labelling.targets.read(labelling.ground.patches[0])
+    assert tuple(targets[230, 85, [BUILDING, BUILDING_WEIGHT]]) == (0, 0)
+    assert tuple(targets[230, 140, [BUILDING, BUILDING_WEIGHT]]) == (0, 255)
+
+
+def test_a_second_opinion_can_stop_additions(repair, teacher):
+    blind = teacher.model.copy()
+    blind.network.head.bias.data.fill_(-99)
+    labelling = repair([*HOUSES[:7], *STREETS], second=Scored(blind, Validation()))
+    assert labels_of(labelling, "building", "added") == []
+
+
+def test_labels_follow_the_newest_image(repair, tmp_path):
+    write_village(tmp_path / "imagery" / "village_2016.tif")
+    write_village(tmp_path / "imagery" / "village_2020.tif", houses=HOUSES[1:8])
+    labelling = repair([*HOUSES[:7], *STREETS])
+    [(added, _)], [(_, gone)] = (
+        labels_of(labelling, "building", source) for source in ("added", "set_aside")
+    )
+    assert overlap(added, in_metres(HOUSES[7])) > 0.85
+    assert gone["osm_id"] == "label-0"
+
+
+def test_a_warehouse_across_patches_is_added_once_and_whole(repair, tmp_path):
+    warehouse = shapely.box(100, 130, 200, 150)
+    write_village(tmp_path / "imagery" / "wide.tif", houses=[*HOUSES, warehouse], shape=(300, 500))
+    [(added, _)] = labels_of(repair([*HOUSES, *STREETS]), "building", "added")
+    assert overlap(added, in_metres(warehouse)) > 0.93
+
+
+def test_labels_on_blank_ground_alone_are_refused(repair, tmp_path):
+    mask = np.zeros((256, 256), np.uint8)
+    mask[:, 230:] = 255
+    write_village(tmp_path / "imagery" / "village.tif", mask=mask)
+    with pytest.raises(InputError, match="nothing to learn from"):
+        repair(HOUSES[:2])

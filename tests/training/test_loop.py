@@ -1,0 +1,114 @@
+import signal
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from mapgen.config.training import TrainingSettings
+from mapgen.distributed.strategy import Strategy
+from mapgen.errors import InputError, MapgenError, StoppedError
+from mapgen.labels.draw import Shape
+from mapgen.networks.card import ModelCard
+from mapgen.networks.device import pick_device
+from mapgen.refine.targets import plain_targets
+from mapgen.training.batches import Batches, Pool
+from mapgen.training.loop import train
+from mapgen.training.optimiser import Muon
+from mapgen.training.patches import Patch, PatchArrays
+from mapgen.training.task import segmentation_loss
+from tests.support.scenes import paint, window_of
+from tests.support.tasks import tiny_task
+from tests.support.village import HOUSES, in_metres
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def batches(tmp_path):
+    window = window_of((128, 128))
+    patch, pixels, targets = (
+        Patch(None, 0, window, window),
+        PatchArrays(tmp_path / "p"),
+        PatchArrays(tmp_path / "t"),
+    )
+    pixels.write(patch, np.dstack([*paint(window.shape, HOUSES), np.full(window.shape, 255, np.uint8)]))
+    shapes = [Shape("building", in_metres(house)) for house in HOUSES]
+    targets.write(patch, plain_targets(shapes, window, {"building": 1, "road": 1}))
+    return Batches([Pool([patch], [1], 2)], pixels, targets, ModelCard(), TrainingSettings(crop_px=64))
+
+
+class SignalledAt(Strategy):
+    def __init__(self, step, number):
+        super().__init__()
+        self.step, self.number = step, number
+
+    def after_step(self):
+        super().after_step()
+        if self.steps_done == self.step:
+            signal.raise_signal(self.number)
+
+
+def fit(task, batches, path, strategy=None, steps=12):
+    train(task, batches, strategy or Strategy(), phase="test", steps=steps, checkpoint=path)
+    return task.networks.state_dict()
+
+
+@pytest.mark.parametrize("kind", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_training_learns_the_houses(batches, tmp_path, kind):
+    if kind == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    device = pick_device() if kind == "cuda" else CPU
+    task = tiny_task(device)
+    fit(task, batches, tmp_path / "checkpoint", steps=60)
+    batch = batches.on_device(batches.crops([1]), device)
+    found, wanted = task.networks["unet"](batch.pixels)[:, 0] > 0, batch.targets[:, 0] > 0.5
+    assert (found & wanted).sum() / (found | wanted).sum() > 0.8
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_run_resumes_to_the_same_weights(batches, tmp_path, number):
+    whole, handler = fit(tiny_task(), batches, tmp_path / "whole"), signal.getsignal(number)
+    with pytest.raises(StoppedError, match="step 5 of 12"):
+        fit(tiny_task(), batches, tmp_path / "parts", SignalledAt(5, number))
+    strategy = Strategy()
+    resumed = fit(tiny_task(), batches, tmp_path / "parts", strategy)
+    assert strategy.workers()[0].steps == 7
+    assert signal.getsignal(number) is handler
+    torch.testing.assert_close(resumed, whole)
+
+
+def test_a_damaged_checkpoint_is_named(batches, tmp_path):
+    (tmp_path / "checkpoint").write_bytes(b"half a file")
+    with pytest.raises(InputError, match="checkpoint .* is damaged"):
+        fit(tiny_task(), batches, tmp_path / "checkpoint")
+
+
+def test_divergence_is_an_error_and_is_not_saved(batches, tmp_path):
+    task = tiny_task()
+    task.networks["unet"][-1].bias.data[0] = torch.nan
+    with pytest.raises(MapgenError, match="diverged"):
+        fit(task, batches, tmp_path / "checkpoint", steps=2)
+    assert not (tmp_path / "checkpoint").exists()
+
+
+def test_unknown_ground_teaches_nothing():
+    logits, weights = torch.zeros(1, 3, 4, 4, requires_grad=True), torch.ones(1, 3, 4, 4)
+    weights[..., 2:] = 0
+    segmentation_loss(logits, torch.ones(1, 3, 4, 4), weights).backward()
+    assert (logits.grad[..., :2] < 0).all()
+    assert (logits.grad[..., 2:] == 0).all()
+
+
+def test_muon_evens_out_the_step_and_keeps_the_norm():
+    torch.manual_seed(0)
+    weight = nn.Parameter(torch.randn(16, 16, 3, 3))
+    before = weight.detach().clone()
+    weight.grad = torch.randn_like(weight) * torch.logspace(0, -1, 16).view(16, 1, 1, 1)
+    Muon([weight], 0.01).step()
+    step = (weight.detach() - before).flatten(1)
+    singular = torch.linalg.svdvals(step)
+    assert singular[0] / singular[-1] < 2
+    assert float(step.norm() / before.norm()) == pytest.approx(0.01, rel=0.02)
+    assert float(weight.detach().norm()) == pytest.approx(float(before.norm()))
+    assert (step * weight.grad.flatten(1)).sum() < 0
