@@ -74,3 +74,11 @@ def natural_colour(infrared: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Red, green and an estimate of blue, from near-infrared, red and green."""
     blue = sum(np.float32(weight) * band for weight, band in zip(_BLUE, infrared, strict=False)) + _BLUE[3]
     return np.stack([infrared[1], infrared[2], np.clip(np.rint(blue), 0, 255).astype(np.uint8)])
+
+
+def looks_infrared(colours: NDArray[np.uint8]) -> bool:
+    """Whether (3, N) colours have much crimson and no green. Red soil and roofs lean to orange instead."""
+    first, second, third = colours.astype(np.int16)
+    crimson = (first > 1.3 * third) & (third > second)
+    green = (second > first + 5) & (second > third + 5)
+    return bool(crimson.sum() > 0.05 * len(first) and green.sum() < crimson.sum() / 2)

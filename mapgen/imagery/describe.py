@@ -1,6 +1,7 @@
 """From files to Images: each is opened once, and what cannot be mapped is named with the reason."""
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from rasterio.io import DatasetReader
 
 from mapgen.config.network import redact
 from mapgen.errors import InputError, LimitError
-from mapgen.imagery.access import GDAL_ERRORS, cause_of
+from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of
 from mapgen.imagery.bands import Bands, choose_bands
 from mapgen.imagery.dates import flight_date
 from mapgen.imagery.discover import PROPRIETARY, is_url
@@ -34,15 +35,23 @@ def describe_all(
     """The images, and each other file with the reason. Raises an InputError if no file can be used."""
     images: list[Image] = []
     refused: list[tuple[str, InputError]] = []
+    in_vrts: set[str] = set()
     with track("Opening imagery", len(locations)) as update:
         for done, location in enumerate(locations, 1):
             try:
-                images.append(handles.access.attempt(location, partial(_describe, location, handles, bands)))
+                image, sources = handles.access.attempt(
+                    location, partial(_describe, location, handles, bands)
+                )
+                images.append(image)
+                in_vrts.update(sources)
             except InputError as error:
                 refused.append((_public(location), error))
             except GDAL_ERRORS as error:
                 refused.append((_public(location), InputError(_why_unreadable(location, error))))
             update(done)
+    # A VRT stands for its files, whose bands and coordinate system it may correct.
+    images = [image for image in images if image.uri not in in_vrts]
+    refused = [entry for entry in refused if entry[0] not in in_vrts]
     if refused and not images:
         uri, first = refused[0]
         others = f" The other {len(refused) - 1} cannot be used either." if len(refused) > 1 else ""
@@ -50,11 +59,35 @@ def describe_all(
     return _with_unique_ids(images), [(uri, str(error)) for uri, error in refused]
 
 
+def check_download(path: Path) -> str | None:
+    """Why a downloaded file is not a whole raster by itself, or None if it is."""
+    access = Access(drivers=("GTiff", "JP2OpenJPEG"))
+
+    def check() -> None:
+        with access.open(str(path)) as dataset:
+            _check_layout(dataset)
+            _read_end(dataset)
+
+    try:
+        access.attempt(str(path), check)
+    except InputError as error:
+        return str(error)
+    except GDAL_ERRORS as error:
+        return _why_unreadable(str(path), error)
+    return None
+
+
+def _read_end(dataset: DatasetReader) -> None:
+    """A broken download lacks its end."""
+    dataset.read(window=((dataset.height - 1, dataset.height), (dataset.width - 1, dataset.width)))
+
+
 def _public(location: str) -> str:
     return redact(location) if is_url(location) else location
 
 
-def _describe(location: str, handles: Handles, bands: Bands | None) -> Image:
+def _describe(location: str, handles: Handles, bands: Bands | None) -> tuple[Image, set[str]]:
+    """The image, and the other files that it is made of."""
     uri, alone = _public(location), handles.access.drivers is not None
     name = PurePath(unquote(uri) if is_url(uri) else uri).stem
     with handles.borrow(location) as dataset:
@@ -65,13 +98,13 @@ def _describe(location: str, handles: Handles, bands: Bands | None) -> Image:
         footprint, resolution_m = place(crs, dataset.transform, dataset.width, dataset.height)
         choose_bands(dataset, bands)
         if not alone and not is_url(uri):
-            # A broken download lacks its end. Found now, it cannot fail the cells of its neighbours.
-            dataset.read(window=((dataset.height - 1, dataset.height), (dataset.width - 1, dataset.width)))
+            _read_end(dataset)  # found now, a broken file cannot fail the cells of its neighbours
         date = flight_date(dataset.tags() | ({} if alone else dataset.tags(ns="IMAGERY")), name)
         files = dataset.files if dataset.driver == "VRT" else [uri]
         header = (crs, dataset.transform[:6], dataset.shape, dataset.dtypes, dataset.nodata)
     version = digest(header, [_stamp(file) for file in files])
-    return Image(name, uri, date, footprint, resolution_m, version, None if uri == location else location)
+    image = Image(name, uri, date, footprint, resolution_m, version, None if uri == location else location)
+    return image, {os.path.normpath(file) for file in files[1:]}
 
 
 def _check_layout(dataset: DatasetReader) -> None:

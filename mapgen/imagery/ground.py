@@ -74,6 +74,9 @@ class Ground:
             if len(parts := self._parts_m(grid)):
                 yield from _runs(parts, grid, size_px)
 
+    def count_cells(self, resolution_m: float, size_px: int) -> int:
+        return sum(run.width // size_px for run in self.cell_rows(resolution_m, size_px))
+
     def _near(self, window: Window) -> list[int]:
         outline = shapely.box(*window.expand(2).bounds_m)
         lonlat = window.grid.to_lonlat(shapely.segmentize(outline, outline.length / 32))

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -13,14 +14,14 @@ from numpy.typing import NDArray
 from shapely import Geometry
 
 from mapgen.config.sources import SourceSettings
-from mapgen.errors import InputError
-from mapgen.geo import Window
+from mapgen.errors import InputError, SourceError
+from mapgen.geo import Grid, Window
 from mapgen.geo.area import describe_bounds, swap_hint
 from mapgen.imagery.access import Access
-from mapgen.imagery.bands import parse_bands
+from mapgen.imagery.bands import looks_infrared, parse_bands
 from mapgen.imagery.dates import precedence
 from mapgen.imagery.describe import describe_all, digest
-from mapgen.imagery.discover import find_rasters
+from mapgen.imagery.discover import find_rasters, is_url
 from mapgen.imagery.ground import Ground, enclose
 from mapgen.imagery.handles import Handles
 from mapgen.imagery.image import Image
@@ -72,6 +73,10 @@ class Mosaic:
         """The cells with imagery in their own zone, by zone, row and column."""
         for run in self._ground.cell_rows(resolution_m, size_px):
             yield from run.cells(size_px)
+
+    def count_cells(self, resolution_m: float, size_px: int) -> int:
+        """Far quicker than going through them."""
+        return self._ground.count_cells(resolution_m, size_px)
 
     def images_in(self, window: Window) -> list[Image]:
         """The winner first."""
@@ -143,7 +148,25 @@ def open_mosaic(
         log.warning("Leaving out %s: %s", uri, reason)
     if area is not None:
         images = _within(images, area)
-    return Mosaic(images, Reader(handles, chosen), area=area, unreadable=unreadable)
+    mosaic = Mosaic(images, Reader(handles, chosen), area=area, unreadable=unreadable)
+    if chosen is None and drivers is None:
+        _warn_of_infrared(mosaic)
+    return mosaic
+
+
+def _warn_of_infrared(mosaic: Mosaic) -> None:
+    """Nothing in a colour-infrared file says what it is, so the middle of a few files is looked at."""
+    local = [image for image in mosaic.images if not is_url(image.uri)]
+    for image in local[:: len(local) // 3 + 1]:
+        middle = image.footprint.centroid
+        grid = Grid.at(middle.x, image.resolution_m)
+        with suppress(SourceError):  # it is reported when its cell is mapped
+            pixels = mosaic.read(grid.window(grid.to_metres(middle).bounds).expand(128), image=image)
+            if looks_infrared(pixels.rgb[:, pixels.valid]):
+                log.warning(
+                    "%s looks like colour-infrared. If its plants are red, give --bands cir.", image.uri
+                )
+                return
 
 
 def _within(images: list[Image], area: Geometry) -> list[Image]:

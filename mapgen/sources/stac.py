@@ -53,7 +53,6 @@ class Scene:
     footprint: Geometry
     resolution_m: float | None
     layout: Layout | None
-    size_bytes: int | None
 
 
 def search(area: Geometry, settings: SourceSettings) -> Iterator[Scene]:
@@ -110,7 +109,6 @@ def read_item(item: Mapping[str, Any], asset_name: str, *, base_url: str) -> Sce
         footprint=footprint if footprint.is_valid else shapely.make_valid(footprint),
         resolution_m=float(facts["gsd"]) if facts.get("gsd") else None,
         layout=_layout(facts),
-        size_bytes=int(facts["file:size"]) if facts.get("file:size") else None,
     )
 
 

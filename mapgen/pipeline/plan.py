@@ -1,0 +1,141 @@
+"""What a job will take, before it starts."""
+
+from pydantic import BaseModel
+from shapely import Geometry
+
+from mapgen.config.recipe import Recipe
+from mapgen.geo.area import area_km2, read_area
+from mapgen.imagery.discover import is_url
+from mapgen.imagery.ground import Ground
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.networks.card import ModelCard
+from mapgen.pipeline.imagery import open_catalogue, open_imagery, require_area
+from mapgen.pipeline.speed import machine_speed, read_card
+from mapgen.sources.naip import contiguous_us, no_imagery
+
+# Listing every flight over more ground than this takes longer than an estimate should.
+MAX_SEARCH_KM2 = 20_000
+
+# A NAIP tile with its overlap, and the ground that it alone has.
+_TILE_KM2, _TILE_OWN_KM2, _TILE_RESOLUTION_M = 46.0, 37.2, 0.6
+# Four bands without compression.
+_BYTES_PER_PIXEL = 4
+# About 100 m, which is little beside a cell.
+_SIMPLIFY_DEGREES = 0.001
+
+
+class Plan(BaseModel):
+    area_km2: float
+    images: int
+    # True if the catalogue was not searched, and the figures come from the area.
+    estimated: bool
+    cells: int
+    megapixels: float
+    # What mapping reads over the network, and what `fetch` saves. Compression makes both smaller.
+    stream_bytes: int
+    fetch_bytes: int
+    megapixels_per_s: float
+    speed_basis: str
+    # Of mapping on this machine, without training and without waiting for the network.
+    hours: float
+
+    def describe(self) -> str:
+        scenes = f"about {self.images:,} NAIP tiles, by area" if self.estimated else f"{self.images:,}"
+        rows = {
+            "Ground": f"{_number(self.area_km2)} km², {_number(self.megapixels)} megapixels",
+            "Images": scenes,
+            "Cells": f"{self.cells:,}",
+        }
+        if self.fetch_bytes:
+            rows["Download"] = (
+                f"about {_size(self.stream_bytes)} to stream, or {_size(self.fetch_bytes)} to fetch"
+            )
+        rows["Mapping"] = f"about {_duration(self.hours)} on this machine, without training and downloads"
+        rows["Speed"] = (
+            f"{_number(self.megapixels_per_s)} megapixels a second, from timing {self.speed_basis}"
+        )
+        return "\n".join(f"{name:<10}{text}" for name, text in rows.items())
+
+
+def plan_job(recipe: Recipe, mosaic: Mosaic | None = None) -> Plan:
+    """Count the work. A large area is planned without the network and without loading the model."""
+    card = read_card(recipe.model)
+    if card is None and recipe.model is not None:
+        from mapgen.networks.model import load_model
+
+        card = load_model(recipe.model).card  # which says what is wrong with the folder
+    if mosaic is not None or recipe.imagery:
+        return _from_mosaic(recipe, mosaic or open_imagery(recipe), card)
+    area = require_area(read_area(recipe.bbox, recipe.area))
+    if area_km2(area) <= MAX_SEARCH_KM2:
+        return _from_mosaic(recipe, open_catalogue(recipe, area), card)
+    ground = area.simplify(_SIMPLIFY_DEGREES)
+    if recipe.sources.collection == "naip":
+        ground &= contiguous_us()
+    if not ground.area:
+        raise no_imagery(area, recipe.sources)
+    return _from_area(recipe, ground, card)
+
+
+def _from_mosaic(recipe: Recipe, mosaic: Mosaic, card: ModelCard | None) -> Plan:
+    remote = [image for image in mosaic.images if is_url(image.uri)]
+    remote_pixels = sum(area_km2(image.footprint) * 1e6 / image.resolution_m**2 for image in remote)
+    ground_km2 = area_km2(mosaic.footprint)
+    cells = mosaic.count_cells(*_cell(recipe, card))
+    return _plan(recipe, card, ground_km2, cells, len(mosaic.images), remote_pixels, estimated=False)
+
+
+def _from_area(recipe: Recipe, ground: Geometry, card: ModelCard | None) -> Plan:
+    ground_km2 = area_km2(ground)
+    tiles = round(ground_km2 / _TILE_OWN_KM2)
+    cells = Ground([ground], None).count_cells(*_cell(recipe, card))
+    remote_pixels = tiles * _TILE_KM2 * 1e6 / _TILE_RESOLUTION_M**2
+    return _plan(recipe, card, ground_km2, cells, tiles, remote_pixels, estimated=True)
+
+
+def _cell(recipe: Recipe, card: ModelCard | None) -> tuple[float, int]:
+    card = card or ModelCard()
+    return card.resolution_m, card.window_px * recipe.mapping.windows_per_cell
+
+
+def _plan(
+    recipe: Recipe,
+    card: ModelCard | None,
+    ground_km2: float,
+    cells: int,
+    images: int,
+    remote_pixels: float,
+    *,
+    estimated: bool,
+) -> Plan:
+    megapixels = ground_km2 / _cell(recipe, card)[0] ** 2
+    speed = machine_speed(recipe, card, may_load_model=not estimated)
+    return Plan(
+        area_km2=ground_km2,
+        images=images,
+        estimated=estimated,
+        cells=cells,
+        megapixels=megapixels,
+        stream_bytes=round(min(megapixels * 1e6, remote_pixels) * _BYTES_PER_PIXEL),
+        fetch_bytes=round(remote_pixels * _BYTES_PER_PIXEL),
+        megapixels_per_s=speed.megapixels_per_s,
+        speed_basis=speed.basis,
+        hours=megapixels / speed.megapixels_per_s / 3600,
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}"
+
+
+def _size(count: int) -> str:
+    unit, scale = next(
+        ((unit, scale) for unit, scale in (("TB", 1e12), ("GB", 1e9)) if count >= scale), ("MB", 1e6)
+    )
+    return f"{_number(count / scale)} {unit}"
+
+
+def _duration(hours: float) -> str:
+    if hours >= 1:
+        return f"{_number(hours)} hours"
+    return f"{hours * 60:.0f} minutes" if hours * 60 >= 2 else f"{max(hours * 3600, 2):.0f} seconds"

@@ -1,0 +1,105 @@
+"""How fast this machine maps."""
+
+import logging
+import os
+import platform
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, PositiveFloat, ValidationError
+
+from mapgen.config.recipe import Recipe
+from mapgen.errors import OutputError
+from mapgen.networks.card import ModelCard
+from mapgen.store.files import fingerprint, write_text
+
+# Mapping a megapixel with the default network takes as long as this much float32 matrix multiplication.
+_GFLOP_PER_MEGAPIXEL = 20.0
+_VIEWS = {"fast": 1, "best": 8}
+# CPU time for reading, vectors and outputs, as a share of the default network's.
+_OTHER_WORK = 0.3
+_MATRIX_SIDE = 1024
+
+log = logging.getLogger(__name__)
+
+
+class Speed(BaseModel):
+    megapixels_per_s: PositiveFloat
+    # What was timed.
+    basis: str
+
+
+def read_card(folder: Path | None) -> ModelCard | None:
+    """A model's card without torch, or None if the folder has no sound one."""
+    folder = folder or Path(str(resources.files("mapgen.models")))
+    for path in (folder / "model.json", folder / "model" / "model.json"):
+        with suppress(OSError, ValidationError):
+            return ModelCard.model_validate_json(path.read_bytes())
+    return None
+
+
+def machine_speed(recipe: Recipe, card: ModelCard | None, *, may_load_model: bool) -> Speed:
+    """Time the recipe's model, once for each machine. Loading torch takes seconds and over 500 MiB.
+
+    Without the model or an earlier timing, matrix multiplication is timed in its place.
+    """
+    if card is None:
+        return _from_matrices(recipe)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    machine = (
+        platform.node(),
+        cores,
+        [os.environ.get(name) for name in ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")],
+    )
+    work = card.architecture.model_dump(), card.window_px, card.halo_px, recipe.mapping.quality
+    path = recipe.sources.cache_folder / "speed" / f"{fingerprint(machine, work)}.json"
+    with suppress(OSError, ValidationError):
+        return Speed.model_validate_json(path.read_bytes())
+    if not may_load_model:
+        return _from_matrices(recipe)
+    speed = _from_model(recipe)
+    try:
+        write_text(path, speed.model_dump_json())
+    except (OutputError, OSError) as error:
+        log.debug("The timing is not kept: %s", error)
+    return speed
+
+
+def _from_model(recipe: Recipe) -> Speed:
+    from mapgen.networks.model import load_model
+    from mapgen.networks.predictor import Predictor
+
+    predictor = Predictor(load_model(recipe.model))
+    card, batch = predictor.card, predictor.batch_size
+    side = card.window_px + 2 * card.halo_px
+    rgb = np.random.default_rng(0).integers(0, 256, (batch, 3, side, side), dtype=np.uint8)
+    seconds = _best_time_s(lambda: predictor(rgb, np.ones((batch, side, side), dtype=bool)))
+    seconds_per_megapixel = seconds / (batch * card.window_px**2 / 1e6) * _VIEWS[recipe.mapping.quality]
+    # The other work stays on the CPU, however fast a GPU is.
+    seconds_per_megapixel += _OTHER_WORK * _matrix_s_per_megapixel()
+    return Speed(megapixels_per_s=1 / seconds_per_megapixel, basis=f"the model on {predictor.device.type}")
+
+
+def _from_matrices(recipe: Recipe) -> Speed:
+    seconds_per_megapixel = _matrix_s_per_megapixel() * (_VIEWS[recipe.mapping.quality] + _OTHER_WORK)
+    basis = "matrix arithmetic on the CPU, which is rough: planning a small box times the model itself"
+    return Speed(megapixels_per_s=1 / seconds_per_megapixel, basis=basis)
+
+
+def _matrix_s_per_megapixel() -> float:
+    matrix = np.ones((_MATRIX_SIDE, _MATRIX_SIDE), dtype=np.float32)
+    return _best_time_s(lambda: matrix @ matrix) * _GFLOP_PER_MEGAPIXEL / (2 * _MATRIX_SIDE**3 / 1e9)
+
+
+def _best_time_s(work: Callable[[], object]) -> float:
+    """The first call warms up, and other programs only ever make a call slower."""
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return min(times)
