@@ -13,7 +13,7 @@ from mapgen.store.lock import lock_folder
 
 NOTE = (
     "This town is generated. Its imagery was drawn by a program, and its labels were given the faults of "
-    "OpenStreetMap on purpose: missing, shifted and phantom ones. The pipeline that mapped it is the real one, "
+    "OpenStreetMap on purpose: missing, shifted and phantom ones. The real pipeline mapped it, "
     "trained briefly from random weights. Real imagery is harder."
 )
 

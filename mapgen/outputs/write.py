@@ -115,9 +115,7 @@ def write_training_report(
     """
     record = record.model_copy(update={"training": training.record, "map": _earlier_map(out)})
     with staged(out, [REPORT_FILE, RUN_FILE]) as folder:
-        return _close(
-            folder, out, record, settings, pictures=None, section=training_section(training, mosaic)
-        )
+        return _close(folder, record, settings, pictures=None, section=training_section(training, mosaic))
 
 
 def _close(
