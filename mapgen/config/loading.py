@@ -35,7 +35,10 @@ def load_recipe(source: Path | str | Recipe | None, overrides: Mapping[str, obje
     elif source is not None:
         name = str(source)
         data, folder = _read(Path(source))
-        table = _Reader(name, folder).section(parse_yaml(data, name), Recipe)
+        typed = parse_yaml(data, name)
+        if typed is None:
+            raise InputError(f"{name} is empty. Write settings in it, or leave it out.")
+        table = _Reader(name, folder).section(typed, Recipe)
 
     given = {key: value for key, value in overrides.items() if not _is_empty(value)}
     flags = _Reader("The options", None).section(given, Recipe)
@@ -151,8 +154,8 @@ class _Reader:
             return value.model_dump(exclude_unset=True)
         if section := _section_of(annotation):
             return self.section(value, section, f"{key}.")
-        if key == "bbox" and isinstance(value, str):
-            return self._bbox(value)
+        if key == "bbox":
+            return self._bbox(", ".join(map(str, value)) if isinstance(value, list | tuple) else str(value))
         kinds = _choices(annotation)
         for kind in kinds:
             if get_origin(kind) in (tuple, list) and (len(kinds) == 1 or isinstance(value, list | tuple)):

@@ -46,6 +46,8 @@ def parse_yaml(data: bytes, name: str) -> object:
     try:
         _check_limits(text, name)
         return yaml.load(text, _Loader)
+    except InputError:
+        raise
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{name}{line}: {error.problem}. {_remedy(str(error.problem))}") from error
@@ -56,6 +58,8 @@ def parse_yaml(data: bytes, name: str) -> object:
 def _remedy(problem: str) -> str:
     if "'\\t'" in problem:
         return "Indent with spaces, not tabs."
+    if "'`'" in problem:
+        return "Remove the ``` lines that came with the copied text."
     if "escape" in problem:
         return "Put Windows paths in single quotes, or write them with forward slashes."
     if "alphabetic or numeric" in problem or "undefined alias" in problem:

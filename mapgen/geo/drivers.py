@@ -1,6 +1,10 @@
 """Tables of geometry and attributes, in batches: GeoParquet through Arrow, and all else through GDAL."""
 
 import json
+import re
+import shutil
+import struct
+import tempfile
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -19,6 +23,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from mapgen.config.text import decode_value
 from mapgen.errors import InputError
 from mapgen.geo.crs import LONLAT, Bounds
+from mapgen.geo.unpacking import head_of
 
 _BATCH = 4096
 _LAST_STRAIGHT_WKB_TYPE = 7
@@ -44,17 +49,36 @@ def reading(name: str) -> Iterator[None]:
     except (DataSourceError, DataLayerError, pa.ArrowException, OSError, ValueError) as error:
         cause = str(error).split(";")[0].strip().rstrip(".")[:200]
         if "not recognized" in cause:
-            cause = "its format is not recognised"
+            cause = "its format is not recognised, or other text comes before the data"
         raise InputError(f"Cannot read {name}: {cause}. Export it again as {_FORMATS}.") from error
+
+
+@contextmanager
+def plainly_named(path: Path) -> Iterator[Path]:
+    """The dataset, or a copy of it where pyogrio would read a `!`, `;` or `#` in its path as syntax."""
+    if pyogrio.util.vsi_path(str(path.absolute())) == str(path.absolute()):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="mapgen-", ignore_cleanup_errors=True) as folder:
+        stem = re.sub(r"\W", "_", path.stem)
+        for part in path.parent.iterdir():
+            if part == path or (part.stem == path.stem and part.is_file()):
+                copy = shutil.copytree if part.is_dir() else shutil.copyfile
+                copy(part, Path(folder) / f"{stem}{part.suffix}")
+        yield Path(folder) / f"{stem}{path.suffix}"
 
 
 class GdalTable:
     def __init__(self, path: Path, layer: str, name: str) -> None:
+        if path.suffix.lower() == ".shp":
+            _check_shapefile(path, name)
         self._path, self._layer, self._name = str(path.absolute()), layer, name
         with reading(name):
             info = pyogrio.read_info(self._path, layer=layer)
         self.crs: str | None = info["crs"]
         self.fields: list[str] = list(info["fields"])
+        # Without an index, GDAL's filter saves little, and hides the rows whose geometry it cannot read.
+        self._indexed = info["capabilities"]["fast_spatial_filter"] or info["driver"] == "ESRI Shapefile"
 
     @staticmethod
     def layer_names(path: Path, name: str) -> list[str]:
@@ -62,6 +86,7 @@ class GdalTable:
             return [layer for layer, shape in pyogrio.list_layers(str(path.absolute())) if shape is not None]
 
     def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[Batch]:
+        bounds = bounds if self._indexed else None
         options = {"layer": self._layer, "columns": list(fields), "bbox": bounds, "return_fids": True}
         with ExitStack() as stack:
             with reading(self._name):
@@ -120,6 +145,17 @@ class ParquetTable:
                     batch = _batch(numbers, rows.column(self._geometry).to_pylist(), rows, fields)
                 first += len(rows)
                 yield batch
+
+
+def _check_shapefile(path: Path, name: str) -> None:
+    """GDAL reads a Shapefile that was cut short as if its last rows were empty."""
+    needed_bytes = {path: 2 * int.from_bytes(head_of(path)[24:28], "big")}
+    for table in filter(Path.is_file, (path.with_suffix(".dbf"), path.with_suffix(".DBF"))):
+        rows, header_bytes, row_bytes = struct.unpack("<4xIHH", head_of(table)[:12].ljust(12, b"\xff"))
+        needed_bytes[table] = header_bytes + rows * row_bytes
+    for part, size in needed_bytes.items():
+        if part.stat().st_size < size:
+            raise InputError(f"The {part.suffix} file of {name} is cut short. Download or export it again.")
 
 
 def _wkb_type(wkb: bytes) -> int:

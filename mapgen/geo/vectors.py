@@ -17,13 +17,14 @@ from shapely import Geometry
 from mapgen.errors import InputError
 from mapgen.geo.crs import LONLAT, Bounds, pinned, reproject, transformer
 from mapgen.geo.feature import Value
-from mapgen.geo.unpacking import checked_json, head_of, is_json, unpacked
+from mapgen.geo.json_files import checked_json, is_json
+from mapgen.geo.unpacking import head_of, unpacked
 
 if TYPE_CHECKING:
     from mapgen.geo.drivers import GdalTable, ParquetTable
 
 # What counts as a dataset inside a folder or a zip archive.
-_SUFFIXES = (".shp", ".gpkg", ".gdb", ".geojson", ".json", ".fgb", ".parquet", ".geoparquet", ".kml", ".tab")
+_SUFFIXES = (".shp", ".gpkg", ".gdb", ".geojson", ".fgb", ".parquet", ".geoparquet", ".kml", ".tab")
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,7 @@ class Layer:
         self._crs = table.crs or LONLAT
 
     def records(self, *, bounds: Bounds | None = None, fields: Collection[str] = ()) -> Iterator[Record]:
-        """Stream the rows, with the named fields. Rows outside the lon/lat bounds may be left out."""
+        """Stream the rows, with the named fields. Rows outside the lon/lat bounds are left out."""
         wanted = {self.fields[name]: name for name in fields if name in self.fields}
         try:
             transformer(self._crs, LONLAT)
@@ -55,10 +56,11 @@ class Layer:
             ) from error
         for batch in self._table.batches(wanted, self._own_bounds(bounds) if bounds else None):
             geometries = self._to_lonlat(batch.geometries)
-            for row, number in enumerate(batch.numbers):
+            wanted_rows = shapely.is_empty(geometries) | _meet(geometries, bounds)
+            for row in np.flatnonzero(wanted_rows):
                 values = ((name, _plain(batch.columns[field][row])) for field, name in wanted.items())
                 attributes: dict[str, Value] = {name: value for name, value in values if value is not None}
-                yield Record(number, geometries[row], attributes)
+                yield Record(batch.numbers[row], geometries[row], attributes)
 
     def _own_bounds(self, bounds: Bounds) -> Bounds | None:
         try:
@@ -106,7 +108,8 @@ def split_spec(spec: str | Path) -> tuple[Path, str | None]:
 @contextmanager
 def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[list[Layer]]:
     """The layers with geometry of an unpacked file or folder, or the named one. `name` is for messages."""
-    from mapgen.geo.drivers import GdalTable, ParquetTable  # GDAL, Arrow and pandas take a second to load
+    # GDAL, Arrow and pandas take a second to load.
+    from mapgen.geo.drivers import GdalTable, ParquetTable, plainly_named
 
     with ExitStack() as stack:
         found: list[tuple[str, Path, bool]] = []
@@ -117,6 +120,7 @@ def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[
                 continue
             if is_json(head):
                 dataset = stack.enter_context(checked_json(dataset, name))
+            dataset = stack.enter_context(plainly_named(dataset))
             found += [(own, dataset, False) for own in GdalTable.layer_names(dataset, name)]
         if not found:
             raise InputError(f"{name} has no layer with geometry. Give a file of polygons or lines.")
@@ -151,8 +155,17 @@ def several_layers(name: str, layers: list[Layer]) -> InputError:
 def _datasets(path: Path) -> list[Path]:
     if not path.is_dir() or path.suffix.lower() == ".gdb":
         return [path]
-    inside = (entry for entry in path.rglob("*") if entry.suffix.lower() in _SUFFIXES)
-    return sorted(entry for entry in inside if not entry.name.startswith("."))
+    inside = sorted(entry for entry in path.rglob("*") if not entry.name.startswith("."))
+    # A .json beside other datasets is their metadata.
+    datasets = [entry for entry in inside if entry.suffix.lower() in _SUFFIXES]
+    return datasets or [entry for entry in inside if entry.suffix.lower() == ".json"]
+
+
+def _meet(geometries: NDArray[np.object_], bounds: Bounds | None) -> NDArray[np.bool_]:
+    if bounds is None:
+        return np.ones(len(geometries), bool)
+    boxes = shapely.bounds(geometries)
+    return np.asarray(((boxes[:, 2:] >= bounds[:2]) & (boxes[:, :2] <= bounds[2:])).all(axis=1))
 
 
 def _plain(value: object) -> Value:

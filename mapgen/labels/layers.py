@@ -68,7 +68,7 @@ def _shapes(layer: Layer, rules: LabelRules, search: Search) -> Iterator[Shape]:
     found = False
     for record in layer.records(bounds=search.bounds, fields=fields):
         if record.geometry.is_empty:
-            search.skipped["rows without geometry"] += 1
+            search.skipped["rows with a missing or unreadable geometry"] += 1
         elif search.reaches(record.geometry.bounds):
             found = True
             tags = _tags(record, road_field)

@@ -20,7 +20,8 @@ from mapgen.config.labels import LabelRules, matches
 from mapgen.config.text import decode
 from mapgen.errors import InputError
 from mapgen.geo import Bounds
-from mapgen.geo.unpacking import head_of, is_json
+from mapgen.geo.json_files import is_json
+from mapgen.geo.unpacking import head_of
 from mapgen.labels.shapes import Search, Shape
 from mapgen.sources.overpass_json import check_remark, convert_to_pbf
 

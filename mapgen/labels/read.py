@@ -15,6 +15,7 @@ from shapely import Geometry
 from mapgen.config.labels import LabelRules, matches
 from mapgen.errors import InputError
 from mapgen.geo import Bounds, Feature
+from mapgen.geo.area import describe_bounds, swap_hint
 from mapgen.geo.unpacking import unpacked
 from mapgen.geo.vectors import split_spec
 from mapgen.labels.layers import read_layers
@@ -64,29 +65,24 @@ def require_labels(labels: LabelFile, specs: Sequence[str], near: Geometry) -> N
         raise InputError(
             f"{names} holds no buildings or roads{left_out}. Give a file with outlines or lines."
         )
-    west, south, east, north = labels.extent
-    swapped = shapely.box(south, west, north, east).intersects(near)
+    swapped = swap_hint(labels.extent, near.bounds) is not None
     raise InputError(
-        f"{names} has no buildings or roads on the imagery: the labels span {_box(labels.extent)} "
-        f"and the imagery {_box(near.bounds)} (west, south, east, north){left_out}. "
+        f"{names} has no buildings or roads on the imagery: the labels span {describe_bounds(labels.extent)} "
+        f"and the imagery {describe_bounds(near.bounds)} (west, south, east, north){left_out}. "
         + ("Swap the labels' x and y." if swapped else "Give labels of the same place, and check their CRS.")
     )
 
 
-def _box(bounds: Bounds) -> str:
-    return ", ".join(f"{value:.4f}" for value in bounds)
-
-
 def _shapes(file: Path, layer: str | None, rules: LabelRules, search: Search) -> Iterator[Shape]:
     with unpacked(file) as plain:
-        inside = [entry for entry in plain.iterdir() if entry.is_file()] if plain.is_dir() else [plain]
-        form = osm_format(inside[0]) if len(inside) == 1 else None
-        if form is None:
-            yield from read_layers(plain, name=str(file), layer=layer, rules=rules, search=search)
-        elif layer:
+        inside = sorted(plain.rglob("[!.]*")) if plain.is_dir() else [plain]
+        extracts = {entry: form for entry in inside if (form := osm_format(entry))}
+        if extracts and layer:
             raise InputError(f"{file} is OSM, which has no layers. Leave out `:{layer}`.")
-        else:
-            yield from read_osm(inside[0], form, name=str(file), rules=rules, search=search)
+        for extract, form in extracts.items():
+            yield from read_osm(extract, form, name=str(file), rules=rules, search=search)
+        if not extracts:
+            yield from read_layers(plain, name=str(file), layer=layer, rules=rules, search=search)
 
 
 def _features(shape: Shape, rules: LabelRules, skipped: Counter[str]) -> Iterator[Feature]:

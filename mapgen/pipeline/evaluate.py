@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import shapely
@@ -37,7 +38,7 @@ def evaluate_map(
     mosaic = open_mosaic(imagery, bands=bands)
     for path, reason in mosaic.unreadable:
         raise InputError(f"Cannot score on {path}: {reason.rstrip('.')}. Replace that file or leave it out.")
-    with tempfile.TemporaryDirectory(prefix="mapgen-", ignore_cleanup_errors=True) as scratch:
+    with closing(mosaic), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         labels = read_labels(
             specs, near=mosaic.footprint, rules=rules or LabelRules(), path=Path(scratch) / "reference.sqlite"
         )

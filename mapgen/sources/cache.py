@@ -3,16 +3,16 @@
 import hashlib
 import logging
 import shutil
-import time
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
+from time import sleep
 from typing import TypeVar
 
 import requests
 from filelock import FileLock
 
-from mapgen.config.network import MAX_WAIT_S, redact
+from mapgen.config.network import pause_s, redact
 from mapgen.errors import OutputError, SourceError
 from mapgen.progress import track
 from mapgen.store.files import atomic, write_text
@@ -50,7 +50,8 @@ def cached(path: Path, fill: Callable[[Path], None]) -> Path:
                     write_text(_seal(path), md5_of(draft))
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise OutputError(
-            f"Cannot write to the cache in {path.parent}: {error.strerror}. Set sources.cache to another folder."
+            f"Cannot write to the cache in {path.parent}: {error.strerror}. "
+            "Set sources.cache to another folder."
         ) from error
     return path
 
@@ -66,9 +67,9 @@ def with_retries(attempt: Callable[[], T], *, retries: int, wait_s: float) -> T:
         try:
             return attempt()
         except TryAgainError as error:
-            pause_s = max(error.wait_s, min(wait_s * 2**number, MAX_WAIT_S))
-            log.warning("%s Trying again in %.0f s.", str(error).partition(". ")[0] + ".", pause_s)
-            time.sleep(pause_s)
+            seconds = max(error.wait_s, pause_s(wait_s, number))
+            log.warning("%s. Trying again in %.0f s.", str(error).rpartition(". ")[0], seconds)
+            sleep(seconds)
     return attempt()
 
 
@@ -79,8 +80,8 @@ def save_body(response: requests.Response, path: Path, *, max_bytes: int) -> Non
     free = shutil.disk_usage(path.parent).free
     if free < expected <= max_bytes:
         raise OutputError(
-            f"{redact(response.url)} needs {expected / 1e6:,.0f} MB, and {path.parent} has {free / 1e6:,.0f} MB "
-            "free. Free space, or set sources.cache to another disk."
+            f"{redact(response.url)} needs {expected / 1e6:,.0f} MB, and {path.parent} has "
+            f"{free / 1e6:,.0f} MB free. Free space, or set sources.cache to another disk."
         )
     mode = "ab" if response.status_code == requests.codes.partial_content else "wb"
     with path.open(mode) as file, track("Downloading OSM (MB)", expected // 10**6) as update:

@@ -100,7 +100,7 @@ def _read_index(path: Path, url: str) -> list[Region]:
         regions = []
     if not regions:
         raise TryAgainError(
-            f"{redact(url)} did not send an index of extracts with their outlines. Check sources.geofabrik_url."
+            f"{redact(url)} did not send an index of extracts with outlines. Check sources.geofabrik_url."
         )
     return regions
 

@@ -8,14 +8,15 @@ from pathlib import Path
 
 import requests
 import shapely
-from pyproj import Geod
 from shapely import Geometry
 
 from mapgen.config.network import MAX_WAIT_S, redact
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError, SourceError
 from mapgen.geo import Bounds
-from mapgen.geo.unpacking import head_of, is_json
+from mapgen.geo.area import area_km2
+from mapgen.geo.json_files import is_json
+from mapgen.geo.unpacking import head_of
 from mapgen.sources.cache import TryAgainError, cached, save_body, with_retries
 from mapgen.sources.http import BUSY, open_session, unreachable
 from mapgen.sources.overpass_json import convert_to_pbf
@@ -32,7 +33,8 @@ def query_boxes(area: Geometry, settings: SourceSettings) -> list[Bounds] | None
     # The whole box if it will do, and else one for each piece of the area.
     for pieces in ([area], shapely.get_parts(area)):
         boxes = sorted({_rounded_outward(piece.bounds) for piece in pieces})
-        if len(boxes) <= MAX_BOXES and sum(map(_area_km2, boxes)) <= settings.overpass_max_km2:
+        sizes_km2 = (area_km2(shapely.box(*box)) for box in boxes)
+        if len(boxes) <= MAX_BOXES and sum(sizes_km2) <= settings.overpass_max_km2:
             return boxes
     return None
 
@@ -107,7 +109,3 @@ def _rounded_outward(bounds: Bounds) -> Bounds:
     west, south = (math.floor(value * 1000 - 0.55) / 1000 for value in bounds[:2])
     east, north = (math.ceil(value * 1000 + 0.55) / 1000 for value in bounds[2:])
     return max(west, -180), max(south, -90), min(east, 180), min(north, 90)
-
-
-def _area_km2(box: Bounds) -> float:
-    return abs(Geod(ellps="WGS84").geometry_area_perimeter(shapely.box(*box))[0]) / 1e6

@@ -10,7 +10,7 @@ import osmium
 from osmium.osm import mutable
 
 from mapgen.errors import InputError
-from mapgen.geo.unpacking import checked_json
+from mapgen.geo.json_files import checked_json
 
 _FIRST_MADE_UP_ID = 1 << 50  # for the points of `out geom`, which have no id of their own
 _MAX_TAG_CHARACTERS = 255  # OSM's own limit
