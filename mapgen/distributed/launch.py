@@ -71,6 +71,7 @@ def run_workers(workers: int, command: Sequence[str], *, strategy: StrategyName 
         # When a peer dies, torch would print native stack traces ahead of our one sentence.
         "TORCH_CPP_LOG_LEVEL": "ERROR",
         **os.environ,
+        "NCCL_SOCKET_IFNAME": "lo",
         **dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads),
     }
     shared.pop("GLOO_SOCKET_IFNAME", None)

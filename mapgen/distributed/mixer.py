@@ -132,9 +132,10 @@ class Mixer(ABC):
         """An exchange with a peer that has gone quiet stays open, but holds up no other."""
         return any(self._is_present(exchange.peer) for exchange in self._offered)
 
-    def _snapshot(self) -> Tensor:
-        """Never changed afterwards, so it can be sent without a copy."""
-        return self._stepped if self._correction is None else self._stepped + self._correction
+    def snapshot(self) -> Tensor:
+        """The weights as peers see them. Never changed afterwards, so it can be sent without a copy."""
+        with self._changed:
+            return self._stepped if self._correction is None else self._stepped + self._correction
 
     def _offer(self, exchange: Exchange, snapshot: Tensor | None) -> None:
         """Without a snapshot, this asks the peer to offer first."""

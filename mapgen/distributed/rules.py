@@ -37,7 +37,7 @@ class PairMixer(Mixer):
             if self._is_engaged():
                 self._decline([exchange])
             else:
-                self._offer(exchange, self._snapshot())
+                self._offer(exchange, self.snapshot())
         peers = [peer for peer in self.links if self._is_present(peer)]
         if not self._owed or not peers or self._is_engaged():
             return IDLE_S
@@ -72,7 +72,7 @@ class RingMixer(Mixer):
             if self._is_engaged() or self._turn >= max(self._steps, heard):
                 return IDLE_S
             self._turn = heard if heard > self._turn + MAX_TURNS_BEHIND else self._turn + 1
-            snapshot = self._snapshot()
+            snapshot = self.snapshot()
             for peer in self._neighbours():
                 self._offer(Exchange(peer, self._turn), snapshot)
 

@@ -11,11 +11,9 @@ from mapgen.distributed.groups import Connector
 
 
 class AllReduce(ClusterStrategy):
-    name = "allreduce"
+    """One team of all workers."""
 
-    def reduce_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
-        super().reduce_gradients(parameters)
-        self._roster.record.exchanges += 1
+    name = "allreduce"
 
 
 class DelayByOne(ClusterStrategy):

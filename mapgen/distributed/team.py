@@ -87,6 +87,7 @@ class Team:
         for parameter, gradient, share in zip(trained, gradients, used, strict=True):
             if parameter.grad is None and share > 0:
                 parameter.grad = gradient
+        self._roster.record.exchanges += 1
 
     def follow_head(self, parameters: Flat, correction: Tensor | None) -> None:
         """Make the other members add what the head has added to its parameters, if anything."""
