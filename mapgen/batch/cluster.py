@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import dask
-from distributed import Client, Future, LocalCluster
+from distributed import Client, Future, KilledWorker, LocalCluster
 
 from mapgen.errors import ClusterError, InputError
 
@@ -68,10 +68,20 @@ def remote_cluster(address: str) -> Iterator[Client]:
         yield client
 
 
-def stream(
-    client: Client, task: Callable[[Item], Any], items: Iterable[Item]
-) -> Iterator[tuple[Item, Any | BaseException]]:
+def stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
     """Yield each item with its result or its error, as they finish. Only a few are ever in flight."""
+    suspects = []
+    for item, outcome in _stream(client, task, items):
+        if isinstance(outcome, KilledWorker):
+            suspects.append(item)
+        else:
+            yield item, outcome
+    # Dask blames every task that waited on a worker when it died. Alone, only the guilty one fails.
+    for item in suspects:
+        yield from _stream(client, task, [item])
+
+
+def _stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
     pending, done = iter(items), SimpleQueue[Future[Any]]()
     flying: dict[Future[Any], Item] = {}
     capacity = _Capacity(client)

@@ -29,17 +29,20 @@ def map_on_dask(
             raise _unfit(error) from error
         try:
             for cell, outcome in stream(client, partial(map_cell, name), cells):
-                if isinstance(outcome, KilledWorker):
-                    lost = failed_cell(mosaic, cell, "Every worker that took it died. Give them more memory.")
-                    yield cell, MappedCell(lost.encode(), lost.error, {})
-                elif isinstance(outcome, BaseException):  # a cell's own failure comes back as a result
-                    raise _unfit(outcome) from outcome
-                else:
-                    yield cell, outcome
+                yield cell, _as_cell(mosaic, cell, outcome)
         finally:
             if settings.scheduler and client.status == "running":
                 with suppress(OSError):  # the scheduler is gone, and the model with it
                     client.unregister_worker_plugin(name)
+
+
+def _as_cell(mosaic: Mosaic, cell: Window, outcome: MappedCell | BaseException) -> MappedCell:
+    if isinstance(outcome, KilledWorker):
+        lost = failed_cell(mosaic, cell, "Every worker that took it died. Give them more memory.")
+        return MappedCell(lost.encode(), lost.error, {})
+    if isinstance(outcome, BaseException):  # a cell's own failure comes back as a result
+        raise _unfit(outcome) from outcome
+    return outcome
 
 
 def _connect(settings: MappingSettings) -> AbstractContextManager[Client]:

@@ -53,7 +53,7 @@ def _roads(view: View, road: Bytes, threshold: float, settings: VectorSettings) 
     window, size_m = view.pixels.window, view.core.grid.resolution_m
     graph = trace_centrelines(road, view.pixels.valid, window, threshold, settings)
     own = np.minimum(inside_m(graph.xy, view.square), inside_zone_m(graph.xy)) > -OVERLAP_M
-    graph = graph.keep(own[graph.links].all(axis=1)).compact()
+    graph = graph.keep(own[graph.links[:, 0]] & own[graph.links[:, 1]]).compact()
     rows = np.minimum((-graph.xy.imag / size_m - window.row).astype(np.intp), window.height - 1)
     cols = np.minimum((graph.xy.real / size_m - window.col).astype(np.intp), window.width - 1)
     sources, graph.points["image"] = np.unique(view.pixels.source[rows, cols], return_inverse=True)

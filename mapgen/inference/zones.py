@@ -62,7 +62,7 @@ class ZoneEdgeBuildings:
         centre = grid.zone * 6 - 183
         inside = np.maximum(centre - west, east - centre) < 3 - _NEAR_EDGE_DEG
         outside = np.maximum(west - centre, centre - east) > 3 + _NEAR_EDGE_DEG
-        for index in np.flatnonzero(~inside & ~outside):
+        for index in np.flatnonzero(~inside & ~outside).tolist():
             self._held.append((grid, buildings[index]))
         return (building for building, passes in zip(buildings, inside.tolist(), strict=True) if passes)
 

@@ -32,7 +32,7 @@ def sums(group: Indices, values: NDArray[Any], count: int) -> NDArray[Any]:
 def lowest(group: Indices, cost: NDArray[Any]) -> Indices:
     """The index of the cheapest item of each group."""
     order = np.lexsort((cost, group))
-    return order[np.diff(group[order], prepend=-1) != 0]
+    return np.asarray(order[np.diff(group[order], prepend=-1) != 0])
 
 
 def components(count: int, pairs: Indices) -> Indices:

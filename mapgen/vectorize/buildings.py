@@ -90,7 +90,7 @@ def _keep_apart(polygons: Shapes) -> Shapes:
     first, second = first[first < second], second[first < second]
     touch = shapely.intersects(polygons[first], polygons[second])
     for pair in zip(first[touch], second[touch], strict=True):
-        smaller, larger = sorted(pair, key=lambda index: polygons[index].area)
+        smaller, larger = sorted(pair, key=lambda index: shapely.area(polygons[index]))
         room = shapely.buffer(polygons[smaller], _NEIGHBOUR_GAP_M, join_style="mitre")
         rest = largest_polygon(shapely.difference(polygons[larger], room))
         polygons[larger] = shapely.simplify(rest, _NEIGHBOUR_GAP_M / 2)

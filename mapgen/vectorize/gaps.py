@@ -13,14 +13,15 @@ from mapgen.vectorize.graph import Graph
 _HEADING_FROM_M, _HEADING_TO_M = 2.5, 18.0
 _MAX_TURN = math.cos(math.radians(30))
 # A dead end that faces the side of another road is often a real cul-de-sac, so it gets a shorter reach.
-_SIDE_SHARE = 0.4
+_SIDE_SHARE = 0.5
+_REACH_PER_CLEAR_M = 1.0
 # Ends this close are joined whichever way they point.
 _TOUCHING_M = 4.0
 # A bridge is no use between points that the network already joins by a way this short.
 _MIN_DETOUR_M = 60.0
 
 
-def close_gaps(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
+def close_gaps(graph: Graph, held: Flags, clear: Flags, settings: VectorSettings) -> Graph:
     """Join dead ends that face each other, then those that stop just short of another road."""
     chains = graph.chains
     loose = (graph.degree[chains.nodes] == 1) & ~held[chains.nodes]
@@ -30,8 +31,9 @@ def close_gaps(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
     near = chains.inward(np.minimum(_HEADING_FROM_M, chains.length_m[:, None] / 4))
     heading = unit(xy[near] - xy[chains.inward(_HEADING_TO_M)])[loose]
     ends = chains.ends[loose]
-    # The direction of a short piece says little about where it leads.
-    reach_m = np.minimum(settings.max_gap_m, 1.5 * chains.length_m[chains.chain[ends]] + _TOUCHING_M)
+    # A short or faint piece, such as a driveway, says little about where a road leads.
+    clear_m = (chains.length_m * chains.mean(clear))[chains.chain[ends]]
+    reach_m = np.minimum(settings.max_gap_m, _REACH_PER_CLEAR_M * clear_m + _TOUCHING_M)
 
     facing = _facing_ends(graph, ends, heading, reach_m)
     left = ~np.isin(ends, facing) & ~graph.points["rim"][chains.path[ends]]

@@ -12,8 +12,8 @@ _ARM_M = 22.0
 _MAX_SHIFT_M = 5.0
 # Keeps a node in place along any direction that its arms say nothing about.
 _STAY = 0.05
-_SMOOTHING_ROUNDS = 8
-_TOLERANCE_M = 0.5
+_SMOOTHING_ROUNDS = 16
+_TOLERANCE_M = 0.7
 
 
 def centre_junctions(graph: Graph, chosen: Flags) -> Graph:

@@ -52,7 +52,7 @@ def trace_outlines(
     starts = np.array([contour[0, 0] for contour in contours])
     label, is_hole = labels[starts[:, 1], starts[:, 0]], hierarchy[0, :, 3] >= 0
     keep = wanted[label]
-    for hole in np.flatnonzero(is_hole & keep):
+    for hole in np.flatnonzero(is_hole & keep).tolist():
         # The contour runs through the pixels around the hole, half a pixel outside it.
         hole_px = cv2.contourArea(contours[hole]) - len(contours[hole]) / 2 + 1
         keep[hole] = hole_px * resolution_m**2 >= settings.min_courtyard_m2

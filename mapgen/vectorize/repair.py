@@ -3,7 +3,7 @@
 import numpy as np
 
 from mapgen.config.mapping import VectorSettings
-from mapgen.vectorize.arrays import Flags, components, lowest, sums
+from mapgen.vectorize.arrays import Flags, Indices, components, lowest, sums
 from mapgen.vectorize.gaps import close_gaps
 from mapgen.vectorize.graph import Graph
 
@@ -21,13 +21,12 @@ def repair_roads(graph: Graph, unfinished: Flags, threshold: float, settings: Ve
     Points keep their numbers, and no points are added.
     """
     held = unfinished | graph.points["pinned"]
-    graph = _prune(graph, held, settings)
-    graph = _drop_faint_stretches(graph, held, threshold, settings)
-    graph = _drop_faint_islands(graph, held, threshold)
-    graph = close_gaps(graph, held, settings)
-    graph = _prune(_trim_faint_ends(graph, held, threshold), held, settings)
+    clear = graph.points["probability"] > threshold
+    graph = _drop_faint_stretches(_prune(graph, held, settings), clear, settings)
+    graph = close_gaps(graph, held, clear, settings)
+    graph = _prune(_trim_faint_ends(graph, held, clear), held, settings)
     graph = _merge_junctions(graph, held, settings)
-    return _drop_islands(_prune(graph, held, settings), held, settings)
+    return _drop_islands(_prune(graph, held, settings), held, clear, settings)
 
 
 def _dead_ends(graph: Graph, held: Flags) -> Flags:
@@ -69,38 +68,29 @@ def _small_loops(graph: Graph, held: Flags) -> Flags:
     return np.asarray(doomed & (chains.mean(held & ~graph.points["pinned"]) == 0))
 
 
-def _drop_faint_stretches(graph: Graph, held: Flags, threshold: float, settings: VectorSettings) -> Graph:
+def _drop_faint_stretches(graph: Graph, clear: Flags, settings: VectorSettings) -> Graph:
     """Cut faint road that goes on for longer than a clump of trees would hide it."""
-    faint = graph.points["probability"] <= threshold
-    dim = faint[graph.links[:, 0]] & faint[graph.links[:, 1]]
+    dim = ~(clear[graph.links[:, 0]] | clear[graph.links[:, 1]])
     links = graph.links[dim]
     if not len(links):
         return graph
-    stretch = components(len(faint), links)[links[:, 0]]
+    stretch = components(len(clear), links)[links[:, 0]]
     length_m = sums(stretch, np.abs(graph.xy[links[:, 0]] - graph.xy[links[:, 1]]), 0)
     dim[dim] = length_m[stretch] > settings.max_faint_m
     return graph.keep(~dim)
 
 
-def _drop_faint_islands(graph: Graph, held: Flags, threshold: float) -> Graph:
-    if not len(graph.links):
-        return graph
-    chains = graph.chains
-    island = components(len(graph.points), chains.nodes)[chains.nodes[:, 0]]
-    clear = chains.mean((graph.points["probability"] > threshold) | held)
-    return graph.without(sums(island, clear, 0)[island] == 0)
-
-
-def _trim_faint_ends(graph: Graph, held: Flags, threshold: float) -> Graph:
+def _trim_faint_ends(graph: Graph, held: Flags, clear: Flags) -> Graph:
     """Faint road that leads nowhere goes. Where it leads out of the imagery, it stays."""
     for _ in range(_MAX_ROUNDS):
         chains = graph.chains
         dead = _dead_ends(graph, held) & ~graph.points["rim"][chains.nodes]
-        clear = ((graph.points["probability"] > threshold) | held)[chains.path]
-        seen = np.cumsum(clear)
+        firm = (clear | held)[chains.path]
+        seen: Indices = np.cumsum(firm)
+        seen_before: Indices = seen - firm
         first, last = chains.ends.T
-        none_before = seen - clear == (seen - clear)[first][chains.chain]
-        none_after = seen - clear == seen[last][chains.chain]
+        none_before = seen_before == seen_before[first][chains.chain]
+        none_after = seen_before == seen[last][chains.chain]
         doomed = (none_before & dead[chains.chain, 0]) | (none_after & dead[chains.chain, 1])
         doomed &= chains.link >= 0
         if not doomed.any():
@@ -131,11 +121,12 @@ def _merge_junctions(graph: Graph, held: Flags, settings: VectorSettings) -> Gra
     return graph
 
 
-def _drop_islands(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
+def _drop_islands(graph: Graph, held: Flags, clear: Flags, settings: VectorSettings) -> Graph:
     if not len(graph.links):
         return graph
     chains = graph.chains
     island = components(len(graph.points), chains.nodes)[chains.nodes[:, 0]]
     at_rim = sums(island, chains.mean(graph.points["rim"]), 0) > 0
-    short = sums(island, chains.length_m, 0) < settings.min_island_m * np.where(at_rim, _RIM_ISLAND_SHARE, 1)
+    clear_m = sums(island, chains.length_m * chains.mean(clear), 0)
+    short = clear_m < settings.min_island_m * np.where(at_rim, _RIM_ISLAND_SHARE, 1)
     return graph.without((short & (sums(island, chains.mean(held), 0) == 0))[island])

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.ndimage import gaussian_filter
+from shapely import affinity, box
+
+from mapgen.config.mapping import VectorSettings
+from mapgen.networks.card import Thresholds
+from mapgen.vectorize.buildings import find_buildings
+from tests.support.scenes import from_metres, iou, probabilities_of, window_of
+
+SHAPE = (140, 150)
+
+
+def outline(probabilities, thresholds=None):
+    window = window_of(probabilities.shape[1:])
+    found = find_buildings(probabilities, window, thresholds or Thresholds(), VectorSettings())
+    return [from_metres(polygon) for polygon, _ in found]
+
+
+def redraw(*houses):
+    return outline(probabilities_of(SHAPE, houses))
+
+
+def corner_cosines(ring):
+    sides = np.diff(shapely.get_coordinates(ring), axis=0)
+    sides /= np.linalg.norm(sides, axis=1, keepdims=True)
+    return np.abs((sides * np.roll(sides, 1, axis=0)).sum(axis=1))
+
+
+@settings(max_examples=60, deadline=None, derandomize=True, database=None)
+@given(
+    length=st.floats(12, 45),
+    width=st.floats(12, 30),
+    notched=st.booleans(),
+    angle=st.floats(0, 180),
+    shift=st.floats(0, 0.6),
+)
+def test_drawing_and_vectorizing_give_back_the_house(length, width, notched, angle, shift):
+    house = box(0, 0, length, width)
+    if notched:
+        house -= box(length / 2, width / 2, length, width)
+    house = affinity.rotate(affinity.translate(house, 42 + shift - length / 2, 42 - width / 2), angle)
+    (found,) = redraw(house)
+    assert iou(found, house) > 0.88
+    assert found.hausdorff_distance(house) < 1.2
+    assert corner_cosines(found.exterior) == pytest.approx([0] * (6 if notched else 4), abs=1e-6)
+
+
+def test_houses_that_share_walls_come_out_apart():
+    terrace = [affinity.rotate(box(x, 30, x + 9, 46), 20, origin=(40, 40)) for x in (20, 29, 38, 47)]
+    found = sorted(redraw(*terrace), key=lambda house: house.centroid.x)
+    assert [iou(*pair) > 0.85 for pair in zip(found, terrace, strict=True)] == [True] * 4
+    assert len(shapely.union_all(found).geoms) == 4
+
+
+def test_a_courtyard_is_kept_and_a_skylight_is_not():
+    block = box(10, 10, 70, 60) - box(30, 25, 50, 45)
+    (found,) = redraw(block - box(15, 15, 17, 17))
+    assert len(found.interiors) == 1
+    assert iou(found, block) > 0.96
+
+
+def test_a_house_in_a_courtyard_is_its_own_building():
+    found = redraw(box(10, 10, 70, 70) - box(22, 22, 58, 58), box(34, 34, 46, 46))
+    assert sorted(len(building.interiors) for building in found) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "shape", [shapely.Point(42, 42).buffer(18), shapely.Polygon([(10, 10), (75, 10), (30, 65)])]
+)
+def test_other_angles_are_not_forced_square(shape):
+    (found,) = redraw(shape)
+    assert iou(found, shape) > 0.93
+    assert corner_cosines(found.exterior).max() > 0.3
+    assert len(found.exterior.coords) < 22
+
+
+def test_specks_and_doubtful_roofs_are_dropped():
+    probabilities = probabilities_of(SHAPE, [box(5, 5, 7, 7), box(20, 20, 35, 30), box(50, 50, 65, 60)])
+    probabilities[0, 70:] = np.minimum(probabilities[0, 70:], 135)
+    (found,) = outline(probabilities)
+    assert found.contains(shapely.Point(27, 25))
+
+
+def test_a_roof_that_fills_the_array_is_its_outline():
+    probabilities = np.zeros((3, *SHAPE), np.uint8)
+    probabilities[0] = 255
+    (found,) = outline(probabilities)
+    assert found.bounds == pytest.approx((0, 0, 90, 84), abs=0.05)
+    assert outline(probabilities, Thresholds(building=1)) == []
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(seed=st.integers(0, 2**32 - 1), blur=st.floats(0, 4))
+def test_noise_gives_valid_polygons_that_do_not_overlap(seed, blur):
+    noise = gaussian_filter(np.random.default_rng(seed).normal(size=(3, 70, 80)), (0, blur, blur))
+    found = outline((128 + 200 * noise / noise.std()).clip(0, 255).astype(np.uint8))
+    assert all(polygon.is_valid and polygon.geom_type == "Polygon" for polygon in found)
+    assert shapely.union_all(found).area == pytest.approx(sum(polygon.area for polygon in found))
