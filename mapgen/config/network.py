@@ -1,5 +1,6 @@
 """What GDAL's requests and our own have in common."""
 
+import logging
 import re
 from importlib.metadata import version
 
@@ -13,6 +14,12 @@ _LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 def redact(text: str) -> str:
     """The text without the queries and logins of its URLs, which is where tokens are."""
     return _LOGIN.sub("", _QUERY.sub("", text))
+
+
+def redact_record(record: logging.LogRecord) -> bool:
+    """A filter for the loggers of libraries that quote URLs."""
+    record.msg, record.args = redact(record.getMessage()), None
+    return True
 
 
 def pause_s(first_s: float, retry: int) -> float:

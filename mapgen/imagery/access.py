@@ -16,7 +16,7 @@ from rasterio.env import set_gdal_config
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from mapgen.config.network import USER_AGENT, pause_s, redact
+from mapgen.config.network import USER_AGENT, pause_s, redact, redact_record
 from mapgen.config.sources import SourceSettings
 from mapgen.imagery.discover import is_url
 
@@ -88,15 +88,10 @@ def cause_of(error: BaseException) -> str:
     return " ".join(redact(str(error)).split()).rstrip(".")
 
 
-def _redact_record(record: logging.LogRecord) -> bool:
-    record.msg, record.args = redact(record.getMessage()), None
-    return True
-
-
 @cache
 def _set_up_gdal() -> None:
     if "GDAL_CACHEMAX" not in os.environ:
         set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
     warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # it becomes an error with a remedy
     for name in ("_base", "_env", "_err", "_io", "env"):
-        logging.getLogger(f"rasterio.{name}").addFilter(_redact_record)
+        logging.getLogger(f"rasterio.{name}").addFilter(redact_record)

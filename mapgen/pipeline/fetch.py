@@ -46,9 +46,16 @@ class FetchResult:
     # A sentence for each scene that could not be saved. The recipe is written only when there is none.
     failures: list[str]
 
+    def describe(self) -> str:
+        saved = (
+            f"{self.folder} holds {len(self.imagery):,} scenes and {len(self.osm)} OSM files "
+            f"({self.downloaded_bytes / 1e6:,.1f} MB of imagery were downloaded now)."
+        )
+        return saved if self.failures else f"{saved}\nWithout a network: mapgen run {self.recipe} --out DIR"
+
 
 def fetch_inputs(recipe: Recipe) -> FetchResult:
-    """Save whole scenes to OUT/imagery and OSM to OUT/osm. Files that are local already stay where they are."""
+    """Save whole scenes to OUT/imagery and OSM to OUT/osm. Local files stay where they are."""
     if recipe.out is None:
         raise InputError("Nothing says where to save the downloads. Give --out.")
     folder = recipe.out
@@ -117,8 +124,8 @@ def _require_space(downloads: list[Download], folder: Path) -> int:
     needed, free = sum(download.missing_bytes for download in downloads), shutil.disk_usage(folder).free
     if needed > free:
         raise OutputError(
-            f"The imagery needs {needed / 1e9:,.1f} GB more, and the disk of {folder} has {free / 1e9:,.1f} GB "
-            "free. Free space, give another --out, or fetch a smaller area."
+            f"The imagery needs {needed / 1e9:,.1f} GB more, and {folder} has {free / 1e9:,.1f} GB free. "
+            "Free space, give another --out, or fetch a smaller area."
         )
     log.info("Fetching %.2f GB of %d scenes.", needed / 1e9, len(downloads))
     return needed

@@ -1,12 +1,13 @@
 """HTTP with an honest User-Agent, a timeout and bounded retries."""
 
+import logging
 from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from mapgen.config.network import MAX_WAIT_S, USER_AGENT, redact
+from mapgen.config.network import MAX_WAIT_S, USER_AGENT, redact, redact_record
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import SourceError
 
@@ -45,6 +46,8 @@ def open_session(settings: SourceSettings, *, retry_statuses: tuple[int, ...] = 
         allowed_methods=None,  # our POSTs are searches, and change nothing
         raise_on_status=False,
     )
+    for name in ("urllib3.connectionpool", "urllib3.util.retry"):
+        logging.getLogger(name).addFilter(redact_record)
     session = requests.Session()
     session.headers["User-Agent"] = USER_AGENT
     for scheme in ("http://", "https://"):

@@ -90,10 +90,11 @@ def read_item(item: Mapping[str, Any], asset_name: str, *, base_url: str) -> Sce
     url = urljoin(urljoin(base_url, own_url), asset["href"])
     if urlsplit(url).scheme not in ("http", "https", "s3", "gs", "az"):
         raise ValueError("its asset is not a URL")
-    if facts.get("storage:requester_pays") and "AWS_REQUEST_PAYER" not in os.environ:
+    # Items do not always say who pays, and all of NAIP's copies on AWS bill the reader.
+    if url.startswith("s3://") and not {"AWS_REQUEST_PAYER", "AWS_NO_SIGN_REQUEST"} & set(os.environ):
         raise InputError(
-            f"{redact(url)} is billed to whoever reads it. To accept that, set AWS_REQUEST_PAYER=requester "
-            "and your AWS credentials. Planetary Computer, the default, is free."
+            f"{redact(url)} may be billed to whoever reads it. To accept that, set your AWS credentials and "
+            "AWS_REQUEST_PAYER=requester, or for a free bucket set AWS_NO_SIGN_REQUEST=YES."
         )
     taken = facts.get("datetime")
     date = datetime.date.fromisoformat(taken[:10]) if taken else None

@@ -38,7 +38,7 @@ def test_near_infrared_tagged_alpha_masks_nothing(tmp_path, gain):
 
 
 def blank_by(how):
-    """An image with a black shadow and a white roof, whose BLANK ground is marked in one of the usual ways."""
+    """An image with a black shadow and a white roof, and BLANK marked in one of the usual ways."""
     pixels = RGB.copy()
     pixels[:, 20:40, 30:60], pixels[:, 50:80, 30:70] = 0, 255
     pixels[0, 5:95, 100:190], pixels[1, 5:95, 100:190] = 0, 255  # large, but not blank in every band
