@@ -3,17 +3,21 @@
     python -m benchmarks.refinement DATA --scorer score.py --work out/refinement [--rows NAME...]
 
 Each row trains on `train/mapped` (the `gaps` rows on all of `train`), maps `test`, and is scored against the
-clean OSM. It is appended to the results file as soon as it is done, and rows that are there are not run again.
+clean OSM. It is appended to the results file as soon as it is done, and is then not run again.
 A `-converged` row goes on from its plain row, a budget at a time, until validation gains under 0.005.
 The oracle row is that model at the thresholds that are best on the test set, to be fair to the baseline.
 """
 
 import argparse
 import json
+import logging
+import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import mapgen
@@ -21,7 +25,7 @@ from benchmarks.label_quality import Truth, repaired_labels, worklist
 from mapgen.config.training import RefineSettings
 from mapgen.networks.model import Model, load_model
 from mapgen.store.history import TrainingRecord
-from mapgen.store.run import read_run
+from mapgen.store.run import RUN_FILE, read_run
 
 CONVERGED_GAIN = 0.005
 ORACLE_THRESHOLDS = (0.05, 0.15, 0.3, 0.5)
@@ -68,19 +72,10 @@ class Benchmark:
         row, out = ROWS[name], self.work / name
         if name == "oracle":
             return self._oracle(self.work / str(row.after) / "model", out)
-        started = time.process_time()
-        if row.after:
-            record, steps = self._converge(row, self.work / row.after, out)
-        else:
-            record = self._train(row, out, init="imagenet", seed=row.seed)
-            steps = sum(done.steps for done in record.rounds)
+        figures, record = self.train(name), _record_of(out)
         best = record.rounds[record.best_round]
-        figures: Figures = {
-            "steps": steps,
-            "cpu_s": round(time.process_time() - started),
-            "validation": best.score,
-        }
-        figures |= {"best_round": best.round} | self._score(out / "model", out / "test", compare=row.damaged)
+        figures |= {"validation": best.score, "best_round": best.round}
+        figures |= self._score(out / "model", out / "test", compare=row.damaged and row.rounds != 0)
         if best.cyclegan_iou is not None:
             figures |= {
                 "validation_unet_iou": best.iou["building"] or 0,
@@ -88,8 +83,24 @@ class Benchmark:
                 "cyclegan_changed_share": best.cyclegan_changed_share or 0,
             }
         if row.damaged and row.rounds != 0:
-            figures |= repaired_labels(out / "labels", self._truth(row.imagery))
-            figures |= worklist(out / "test", self._truth("test"))
+            figures |= repaired_labels(out / "labels", _truth(self.data, row.imagery))
+            figures |= worklist(out / "test", _truth(self.data, "test"))
+        return figures
+
+    def train(self, name: str) -> Figures:
+        """Train a row unless that has been done, and return what it cost."""
+        row, out, started = ROWS[name], self.work / name, time.process_time()
+        cost = out / "cost.json"
+        if not cost.exists():
+            if row.after:
+                steps = self._converge(row, self.work / row.after, out)
+            else:
+                steps = sum(
+                    done.steps for done in self._train(row, out, init="imagenet", seed=row.seed).rounds
+                )
+            spent = Counter(steps=steps, cpu_s=round(time.process_time() - started))
+            cost.write_text(json.dumps(spent + Counter(self.train(row.after) if row.after else {})), "utf-8")
+        figures: Figures = json.loads(cost.read_bytes())
         return figures
 
     def _train(self, row: Row, out: Path, *, init: str | Path, seed: int) -> TrainingRecord:
@@ -105,8 +116,8 @@ class Benchmark:
         )
         return _record_of(out)
 
-    def _converge(self, row: Row, start: Path, out: Path) -> tuple[TrainingRecord, int]:
-        """The best record, and the steps spent beyond those of the row that it goes on from."""
+    def _converge(self, row: Row, start: Path, out: Path) -> int:
+        """Leave the best model and its record in `out`, and return the steps spent."""
         best, cycle, gain = start, 0, 1.0
         while gain >= CONVERGED_GAIN:
             cycle += 1
@@ -114,7 +125,8 @@ class Benchmark:
             gain = _record_of(out / f"cycle-{cycle}").rounds[0].score - _record_of(best).rounds[0].score
             best = out / f"cycle-{cycle}" if gain > 0 else best
         load_model(best / "model").save(out / "model")
-        return _record_of(best), cycle * self.steps
+        shutil.copy(best / RUN_FILE, out)
+        return cycle * self.steps
 
     def _oracle(self, folder: Path, out: Path) -> Figures:
         model, trials = load_model(folder), []
@@ -134,8 +146,10 @@ class Benchmark:
         )
         return score(self.scorer, out, self.data / "test", self.osm(damaged=False))
 
-    def _truth(self, imagery: str) -> Truth:
-        return Truth.on(self.data / imagery, self.osm(damaged=False), self.osm(damaged=True))
+
+@cache
+def _truth(data: Path, imagery: str) -> Truth:
+    return Truth.on(data / imagery, data / "osm.osm.pbf", data / "osm_damaged.osm.pbf")
 
 
 def score(scorer: Path, out: Path, imagery: Path, osm: Path, *extra: str | Path) -> Figures:
@@ -155,17 +169,24 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds california/")
     parser.add_argument("--scorer", type=Path, required=True, help="the independent scoring script")
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=1200)
+    parser.add_argument("--steps", type=int, default=900)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument(
         "--results", type=Path, default=Path(__file__).parent / "results" / "refinement.jsonl"
     )
+    parser.add_argument("--train-only", action="store_true", help="leave the scoring to a later call")
     options = parser.parse_args()
     benchmark = Benchmark(options.data / "california", options.scorer, options.work, options.steps)
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("mapgen").setLevel(logging.INFO)
     options.results.parent.mkdir(parents=True, exist_ok=True)
     options.results.touch()
     for name in options.rows:
-        if name not in {json.loads(line)["row"] for line in options.results.read_text("utf-8").splitlines()}:
+        if options.train_only:
+            print(name, benchmark.train(name), flush=True)
+        elif name not in {
+            json.loads(line)["row"] for line in options.results.read_text("utf-8").splitlines()
+        }:
             line = json.dumps(
                 {"row": name} | {key: round(value, 3) for key, value in benchmark.measure(name).items()}
             )

@@ -33,6 +33,9 @@ class TrainingSettings(Settings):
     learning_rate: float = Field(0.02, gt=0, le=0.2)
     # 0 turns and mirrors only. 1 adds all the haze, colour cast, blur, shadow and scale that we know of.
     augmentation: float = Field(0.4, ge=0, le=1)
+    # A model learns a band along each centreline. Wider, carriageways merge; narrower, alleys are missed.
+    min_road_width_m: float = Field(5.5, gt=0, le=60)
+    max_road_width_m: float = Field(7, gt=0, le=60)
     validation_share: float = Field(0.1, gt=0, le=0.5)
     # Bounds the cache on disk, at about 1.3 MB a patch. A larger area is sampled evenly.
     max_patches: PositiveInt = 2000

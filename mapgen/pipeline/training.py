@@ -17,7 +17,7 @@ from mapgen.imagery.mosaic import Mosaic
 from mapgen.networks.card import ModelCard
 from mapgen.networks.device import fast_dtype, pick_device
 from mapgen.networks.model import Model, load_model
-from mapgen.networks.unet import build_network
+from mapgen.networks.unet import LeanUNet, build_network
 from mapgen.outputs.summary import TrainingSummary
 from mapgen.pipeline.osm import OpenLabels
 from mapgen.refine.ground import prepare_ground
@@ -160,6 +160,14 @@ def _tell_outcome(record: TrainingRecord) -> None:
 
 
 def starting_model(settings: TrainingSettings) -> Model:
+    model = _initial_model(settings)
+    if settings.init != "random" and isinstance(model.network, LeanUNet):
+        # A trained first layer has little left to learn, and its gradients cost a sixth of a step.
+        model.network.stem.requires_grad_(False)
+    return model
+
+
+def _initial_model(settings: TrainingSettings) -> Model:
     if settings.init in FRESH_STARTS:
         torch.manual_seed(settings.seed)
         network = build_network(settings.architecture, pretrained=settings.init == "imagenet")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError, SourceError
 from mapgen.geo import KINDS, Kind
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.labels.draw import draw
+from mapgen.labels.draw import Shape, draw
 from mapgen.refine.sight import given_labels, required
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import write_text
@@ -43,10 +43,21 @@ class Ground:
     # The classes that have labels here, with the labelled share from which a patch looks mapped.
     mapped_share: dict[Kind, float]
     failures: list[str]
+    settings: TrainingSettings
 
     @property
     def kinds(self) -> tuple[Kind, ...]:
         return tuple(self.mapped_share)
+
+    def given(self, patch: Patch) -> dict[str, Shape]:
+        """The labels on a patch by their keys, with roads as wide as a model should learn them."""
+        narrowest, widest = self.settings.min_road_width_m, self.settings.max_road_width_m
+        return {
+            key: replace(shape, width_m=min(max(shape.width_m, narrowest), widest))
+            if shape.kind == "road"
+            else shape
+            for key, shape in given_labels(self.labels, patch.window).items()
+        }
 
     def looks_mapped(self, patch: Patch, kind: Kind) -> bool:
         return self.surveys[patch.key].labelled_share[kind] >= self.mapped_share.get(kind, np.inf)
@@ -139,4 +150,4 @@ def prepare_ground(
     patches = split_by_ground(patches, labelled, settings.validation_share)
     if not any(patch.validation for patch in patches):
         log.warning("The labelled ground is too small to hold any out, so scores come from training ground.")
-    return Ground(patches, pixels, labels, surveys, mapped_share, failures)
+    return Ground(patches, pixels, labels, surveys, mapped_share, failures, settings)

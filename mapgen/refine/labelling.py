@@ -13,7 +13,7 @@ from mapgen.networks.model import Model
 from mapgen.networks.predictor import Predictor
 from mapgen.refine.correction import Correction, Judge
 from mapgen.refine.ground import Ground, for_each_patch
-from mapgen.refine.sight import CHANNEL, Sight, given_labels, look
+from mapgen.refine.sight import CHANNEL, Sight, look
 from mapgen.refine.targets import WEIGHT, Targets, corrected_targets, inherit, plain_targets
 from mapgen.refine.validation import Validation
 from mapgen.store.files import write_text
@@ -81,7 +81,7 @@ class Labelling:
         def label(patch: Patch) -> None:
             if self._path(patch).exists() and self.targets.has(patch):
                 return
-            given = given_labels(ground.labels, patch.window)
+            given = ground.given(patch)
             seen = sights(patch) if min_completeness is not None or inherited else []
             trust: dict[Kind, float] = dict.fromkeys(KINDS, 0.0)
             correction = None

@@ -20,7 +20,7 @@ from mapgen.refine.export import RepairedLabels
 from mapgen.refine.ground import Ground
 from mapgen.refine.labelling import Labelling, Scored
 from mapgen.refine.schedule import RoundPlan, plan_rounds, reason_to_stop
-from mapgen.refine.sight import given_labels, look
+from mapgen.refine.sight import look
 from mapgen.refine.validation import Validation, validate
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import write_text
@@ -162,7 +162,7 @@ class Loop:
             cases = (
                 (
                     look(predictor, ground.pixels.read(patch), patch.window, usual),
-                    list(given_labels(ground.labels, patch.window).values()),
+                    list(ground.given(patch).values()),
                     kinds,
                 )
                 for patch, kinds in ground.validation_cases()

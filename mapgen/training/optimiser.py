@@ -62,6 +62,7 @@ def unet_optimisers(network: nn.Module, learning_rate: float) -> list[torch.opti
     def is_inner_convolution(weight: Tensor) -> bool:
         return weight.ndim == 4 and min(weight.shape[:2]) >= _MIN_CHANNELS
 
-    inner = [weight for weight in network.parameters() if is_inner_convolution(weight)]
-    rest = [weight for weight in network.parameters() if not is_inner_convolution(weight)]
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    inner = [weight for weight in weights if is_inner_convolution(weight)]
+    rest = [weight for weight in weights if not is_inner_convolution(weight)]
     return [Muon(inner, learning_rate), torch.optim.AdamW(rest, learning_rate * _ADAM_RATE_RATIO)]

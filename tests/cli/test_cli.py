@@ -50,7 +50,7 @@ def test_predict_compare_and_evaluate(mapgen, tmp_path):
 
     code, printed, _ = mapgen("evaluate", out, "--reference", truth, "--imagery", image, "--json")
     assert (code, json.loads(printed)["building_f1"]) == (0, 1)
-    assert "Building" in mapgen("evaluate", out, "--reference", truth, "--imagery", image)[1]
+    assert "building iou" in mapgen("evaluate", out, "--reference", truth, "--imagery", image)[1]
 
     code, _, told = mapgen(
         "compare", out, "--reference", write_labels(tmp_path / "county.geojson", HOUSES[:5])

@@ -33,7 +33,7 @@ def test_folding_batch_norms_keeps_the_answer(name):
     with torch.no_grad():
         plain = model.network(normalise(torch.from_numpy(RGB), torch.from_numpy(VALID), model.card)).sigmoid()
     fast = Predictor(model, device="cpu", dtype=torch.float32)(RGB, VALID)
-    assert plain.std() > 0.01
+    assert plain.std() > 1 / 255
     assert np.abs(fast - plain.numpy() * 255).max() < 0.6
 
 

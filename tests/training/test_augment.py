@@ -7,10 +7,10 @@ IMAGE = scene(96, 96).transpose(1, 2, 0)
 
 
 def test_every_channel_gets_the_same_view():
-    random, stacked = np.random.default_rng(0), np.dstack([IMAGE, IMAGE])
+    random, stacked = np.random.default_rng(0), np.dstack([IMAGE, IMAGE[..., 2], IMAGE[..., 0]])
     for _ in range(10):
         seen = crop(stacked, random_view((96, 96), 64, 1.0, random), 64).astype(int)
-        assert np.abs(seen[..., :3] - seen[..., 3:]).max() <= 1
+        assert np.abs(seen[..., 0] - seen[..., 4]).max() <= 1
         assert seen.mean() > 60
 
 

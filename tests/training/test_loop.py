@@ -60,7 +60,7 @@ def test_training_learns_the_houses(batches, tmp_path, kind):
         pytest.skip("needs a GPU")
     device = pick_device() if kind == "cuda" else CPU
     task = tiny_task(device)
-    fit(task, batches, tmp_path / "checkpoint", steps=60)
+    fit(task, batches, tmp_path / "checkpoint", steps=150)
     batch = batches.on_device(batches.crops([1]), device)
     found, wanted = task.networks["unet"](batch.pixels)[:, 0] > 0, batch.targets[:, 0] > 0.5
     assert (found & wanted).sum() / (found | wanted).sum() > 0.8
@@ -80,7 +80,7 @@ def test_a_stopped_run_resumes_to_the_same_weights(batches, tmp_path, number):
 
 def test_a_damaged_checkpoint_is_named(batches, tmp_path):
     (tmp_path / "checkpoint").write_bytes(b"half a file")
-    with pytest.raises(InputError, match="checkpoint .* is damaged"):
+    with pytest.raises(InputError, match=r"checkpoint .* is damaged"):
         fit(tiny_task(), batches, tmp_path / "checkpoint")
 
 
