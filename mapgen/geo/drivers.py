@@ -24,9 +24,9 @@ from mapgen.config.text import decode_value
 from mapgen.errors import InputError
 from mapgen.geo.crs import LONLAT, Bounds
 from mapgen.geo.unpacking import head_of
+from mapgen.geo.wkb import is_curved, is_safe
 
 _BATCH = 4096
-_LAST_STRAIGHT_WKB_TYPE = 7
 _FORMATS = "GeoJSON, GeoPackage, Shapefile, File Geodatabase, FlatGeobuf or GeoParquet"
 
 
@@ -105,12 +105,12 @@ class GdalTable:
 
     def _straighten(self, shapes: list[bytes | None], numbers: list[int]) -> None:
         """ArcGIS stores true arcs. GDAL turns them into lines, but only when it reads row by row."""
-        curved = [row for row, wkb in enumerate(shapes) if wkb and _wkb_type(wkb) > _LAST_STRAIGHT_WKB_TYPE]
+        curved = [row for row, wkb in enumerate(shapes) if wkb and is_curved(wkb)]
         if curved:
             wanted = [numbers[row] for row in curved]
             straight = pyogrio.raw.read(self._path, layer=self._layer, columns=[], fids=wanted)[2]
             for row, wkb in zip(curved, straight, strict=True):
-                shapes[row] = wkb if wkb and _wkb_type(wkb) <= _LAST_STRAIGHT_WKB_TYPE else None
+                shapes[row] = wkb
 
 
 class ParquetTable:
@@ -158,12 +158,9 @@ def _check_shapefile(path: Path, name: str) -> None:
             raise InputError(f"The {part.suffix} file of {name} is cut short. Download or export it again.")
 
 
-def _wkb_type(wkb: bytes) -> int:
-    return (int.from_bytes(wkb[1:5], "little" if wkb[0] else "big") & 0xFFFF) % 1000
-
-
 def _batch(numbers: list[int], shapes: list[bytes | None], rows: Any, fields: Collection[str]) -> Batch:
-    geometries = shapely.force_2d(shapely.from_wkb(np.array(shapes, object), on_invalid="fix"))
+    safe = np.array([wkb if wkb and is_safe(wkb) else None for wkb in shapes], object)
+    geometries = shapely.force_2d(shapely.from_wkb(safe, on_invalid="fix"))
     # The last of a name, because GDAL may also give the row number under the name of a field.
     columns = {field: rows.column(rows.schema.get_all_field_indices(field)[-1]) for field in fields}
     return Batch(numbers, geometries, {field: _values(column) for field, column in columns.items()})

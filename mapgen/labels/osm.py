@@ -143,7 +143,8 @@ class _Extract:
 
     def _read(self, entities: osmium.osm.osm_entity_bits, *handlers: object) -> Iterator[Any]:
         with osmium.io.Reader(self._file, entities, thread_pool=self._threads) as reader:
-            yield from (item for item in osmium.OsmFileIterator(reader, *handlers) if item.visible)
+            items: Iterator[Any] = osmium.OsmFileIterator(reader, *handlers)
+            yield from (item for item in items if item.visible)
 
     def _relations(self, locator: object) -> Iterator[_Relation]:
         """The multipolygons that may be buildings. The same pass gives the locator every node."""

@@ -72,7 +72,7 @@ class Network:
         if not len(self._along_m):
             return np.empty(0, np.intp)
         marks_m = (np.arange(count) + 0.5) * self._along_m[-1] / count
-        return self._along_nodes[np.searchsorted(self._along_m, marks_m)]
+        return np.asarray(self._along_nodes[np.searchsorted(self._along_m, marks_m)])
 
     def _snap(self, xy: NDArray[np.float64]) -> tuple[NDArray[np.bool_], Indices]:
         """Which points have a node within the slack, and those nodes."""

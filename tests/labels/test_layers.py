@@ -39,8 +39,8 @@ def test_every_format_and_crs_gives_the_same_labels(tmp_path, suffix, crs):
     assert sizes(read(tmp_path, *paths)) == HAMLET_SIZES
 
 
-@pytest.mark.parametrize("suffix", ["shp", "gdb"])
-def test_a_countys_zip_with_folders_and_other_layers(tmp_path, suffix):
+@pytest.mark.parametrize(("suffix", "driver"), [("shp", "ESRI Shapefile"), ("gdb", "OpenFileGDB")])
+def test_a_countys_zip_with_folders_and_other_layers(tmp_path, suffix, driver):
     folder = tmp_path / "county" / "GIS data"
     folder.mkdir(parents=True)
     layers = {
@@ -50,7 +50,9 @@ def test_a_countys_zip_with_folders_and_other_layers(tmp_path, suffix):
     }
     for name, geometries in layers.items():
         path = folder / (f"{name}.shp" if suffix == "shp" else "county.gdb")
-        pyogrio.write_dataframe(frame(*geometries, crs="EPSG:2229"), path, layer=name, append=path.exists())
+        pyogrio.write_dataframe(
+            frame(*geometries, crs="EPSG:2229"), path, layer=name, driver=driver, append=path.exists()
+        )
     (folder / "._BLDG_2020.shp").write_bytes(b"resource fork")
     (folder / "metadata.json").write_bytes(b'{"title": "County data"}')
     archive = shutil.make_archive(tmp_path / "county", "zip", tmp_path / "county")
