@@ -52,7 +52,7 @@ class TileJson(BaseModel):
 
 
 def about_routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["about"])
+    router = APIRouter(prefix="/v1", tags=["about"])
 
     @router.get("/tilejson.json")
     async def tilejson(request: Request, response: Response) -> TileJson:

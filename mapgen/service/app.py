@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib import metadata
 from typing import Literal
-from urllib.parse import urlsplit
 
 from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
@@ -39,9 +38,6 @@ def create_app(service: Service) -> FastAPI:
         summary="Building footprints and roads from aerial imagery.",
         version=metadata.version("mapgen"),
         servers=[{"url": settings.public_url}] if settings.public_url else None,
-        # With this, a proxy may pass its prefix on or strip it.
-        root_path=urlsplit(settings.public_url or "").path,
-        root_path_in_servers=False,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -53,7 +49,7 @@ def create_app(service: Service) -> FastAPI:
         (tile_routes(service), may_read(settings)),
         (about_routes(service), may_read(settings)),
     ):
-        app.include_router(router, prefix="/v1", dependencies=guards, responses=documented(401))
+        app.include_router(router, dependencies=guards, responses=documented(401))
     app.include_router(page_routes())
 
     @app.get("/healthz", tags=["operations"])

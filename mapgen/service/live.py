@@ -98,15 +98,15 @@ class LiveMap:
         lonlat = shapely.GeometryCollection(shapes)
         west, _, east, _ = lonlat.bounds
         cells: set[Window] = set()
-        for zone in range(max(zone_of(west - _CONTEXT_DEGREES), 1), zone_of(east + _CONTEXT_DEGREES) + 1):
+        zones = range(max(zone_of(west - _CONTEXT_DEGREES), 1), zone_of(east + _CONTEXT_DEGREES) + 1)
+        for zone in zones:
             grid = Grid(zone, self._card.resolution_m)
             metres = grid.to_metres(lonlat)
             around = grid.window(metres.bounds).expand(math.ceil(_CONTEXT_M / grid.resolution_m))
-            cells.update(
-                cell
-                for cell in around.cells(self._card.window_px)
-                if self._mosaic.images_in(cell) and shapely.dwithin(cell.owned_m(), metres, _CONTEXT_M)
-            )
+            for cell in around.cells(self._card.window_px):
+                owned = cell.owned_m() if len(zones) > 1 else shapely.box(*cell.bounds_m)
+                if shapely.dwithin(owned, metres, _CONTEXT_M) and self._mosaic.images_in(cell):
+                    cells.add(cell)
         return cells
 
 

@@ -18,7 +18,7 @@ from mapgen.service.xyz import Tile
 
 
 def tile_routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["tiles"])
+    router = APIRouter(prefix="/v1", tags=["tiles"])
     most = service.settings.max_tile_features
     map_tile = Depends(_tile_from(service.map.about.min_zoom if service.map else 0))
     picture_tile = Depends(_tile_from(service.settings.imagery_min_zoom))

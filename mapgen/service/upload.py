@@ -28,7 +28,7 @@ _MAX_NAME_BYTES = 200
 
 
 def upload_routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["predict"])
+    router = APIRouter(prefix="/v1", tags=["predict"])
 
     # The form is parsed here, because FastAPI would read all of it before it checked the token or the queue.
     @router.post(
