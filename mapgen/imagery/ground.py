@@ -107,7 +107,7 @@ class Ground:
         shapely.prepare(region)
         cut = ~shapely.contains(region, parts)
         parts[cut] = shapely.intersection(parts[cut], region)
-        return grid.to_metres(shapely.segmentize(_polygons(parts), _STRAIGHT_DEGREES))
+        return np.asarray(grid.to_metres(shapely.segmentize(_polygons(parts), _STRAIGHT_DEGREES)))
 
 
 def enclose(windows: Iterable[Window]) -> Window:

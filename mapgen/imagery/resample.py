@@ -46,7 +46,7 @@ def _knots(raster: Raster, outer: Window) -> Positions:
     x, y = transformer(outer.grid.crs, raster.crs).transform(*np.meshgrid(x, y))
     a, b, c, d, e, f = (~raster.transform)[:6]
     with np.errstate(invalid="ignore"):
-        return (np.stack([d * x + e * y + f, a * x + b * y + c]) - 0.5) * _FRACTION
+        return np.asarray((np.stack([d * x + e * y + f, a * x + b * y + c]) - 0.5) * _FRACTION)
 
 
 def _whole_shift(knots: Positions) -> tuple[int, int] | None:

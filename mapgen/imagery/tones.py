@@ -27,7 +27,7 @@ def find_white(dataset: DatasetReader, numbers: tuple[int, ...], *, overviews: b
         return 255.0
 
     def lit(values: Values) -> Values:
-        return values[np.isfinite(values) & (values > 0) & (values != dataset.nodata)]
+        return np.asarray(values[np.isfinite(values) & (values > 0) & (values != dataset.nodata)])
 
     values = _sample(dataset, numbers, lit, overviews=overviews)
     if not values.size:

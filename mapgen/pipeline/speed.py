@@ -18,10 +18,10 @@ from mapgen.networks.card import ModelCard
 from mapgen.store.files import fingerprint, write_text
 
 # Mapping a megapixel with the default network takes as long as this much float32 matrix multiplication.
-_GFLOP_PER_MEGAPIXEL = 20.0
+_GFLOP_PER_MEGAPIXEL = 55.0
 _VIEWS = {"fast": 1, "best": 8}
 # CPU time for reading, vectors and outputs, as a share of the default network's.
-_OTHER_WORK = 0.3
+_OTHER_WORK = 0.25
 _MATRIX_SIDE = 1024
 
 log = logging.getLogger(__name__)

@@ -38,7 +38,7 @@ class TokenSigner:
             token = self._tokens.get(source)
             if renew or token is None or token.ttl() < _RENEW_BEFORE_S:
                 token = self._tokens[source] = self._request(source)
-        return token.sign(url).href
+        return str(token.sign(url).href)
 
     def token_url(self, asset_url: str) -> str:
         """Azure has the account in the host's name, and its emulators at the start of the path."""
