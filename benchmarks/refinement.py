@@ -28,6 +28,8 @@ from mapgen.store.history import TrainingRecord
 from mapgen.store.run import RUN_FILE, read_run
 
 CONVERGED_GAIN = 0.005
+# The U-Net alone gets more steps, for the time that the CycleGAN spends on labelling.
+EQUAL_COMPUTE = 1.15
 ORACLE_THRESHOLDS = (0.05, 0.15, 0.3, 0.5)
 Figures = dict[str, float]
 
@@ -110,7 +112,7 @@ class Benchmark:
             osm=self.osm(damaged=row.damaged),
             out=out,
             rounds=row.rounds,
-            steps=self.steps,
+            steps=self.steps if row.cyclegan else round(self.steps * EQUAL_COMPUTE),
             seed=seed,
             init=init,
         )

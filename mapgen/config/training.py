@@ -48,5 +48,4 @@ class RefineSettings(Settings):
     add_confidence: float = Field(0.8, gt=0, le=1)
     set_aside_confidence: float = Field(0.08, ge=0, lt=1)
     cyclegan: bool = True
-    cyclegan_use: Literal["opinion", "blend", "start"] = "opinion"
     cyclegan_step_share: float = Field(0.1, gt=0, le=0.5)

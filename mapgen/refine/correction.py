@@ -1,15 +1,14 @@
 """One round's decisions on one patch. They always start from the given labels, so errors do not pile up."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
 import shapely
 from pydantic import BaseModel
 
 from mapgen.config.training import RefineSettings
 from mapgen.geo import Kind
-from mapgen.labels.draw import Shape
+from mapgen.labels.draw import Shape, pixels_under
 from mapgen.networks.card import Thresholds
 from mapgen.refine.align import Shift
 from mapgen.refine.missing import connected_roads, missing_buildings, missing_roads
@@ -44,7 +43,7 @@ class ClassCorrection(BaseModel):
     completeness: float | None
     verdicts: dict[str, Verdict]
     additions: list[Addition]
-    # Labels and candidates that were judged, and how many the second opinion judged otherwise.
+    # Labels and candidates that were judged, and how many the CycleGAN turned the other way.
     decisions: int
     changed: int
 
@@ -54,60 +53,58 @@ class Correction(BaseModel):
 
 
 @dataclass(frozen=True)
+class _Evidence:
+    confidence: float
+    # What the U-Net would have said without the CycleGAN.
+    alone: float
+    pixels: int
+
+    def disputed(self, level: float) -> bool:
+        return (self.alone >= level) != (self.confidence >= level)
+
+
+@dataclass(frozen=True)
 class Judge:
-    """The U-Net's sight of a patch, and perhaps the CycleGAN's as a second opinion."""
+    """Decides by `sight`. If the CycleGAN has a part in that, `alone` is the U-Net's own, for the count."""
 
     sight: Sight
-    second: Sight | None
+    alone: Sight | None
     thresholds: Thresholds
     settings: RefineSettings
 
     def correct(self, given: Mapping[str, Shape], kinds: tuple[Kind, ...]) -> Correction:
-        judge = self._blended() if self.second and self.settings.cyclegan_use == "blend" else self
-        shifts = judge.sight.shifts(list(given.values()), self.settings.max_shift_m)
+        shifts = self.sight.shifts(list(given.values()), self.settings.max_shift_m)
         classes = {}
         for kind in kinds:
             aligned = {
                 key: shape.shifted(*shifts[kind]) for key, shape in given.items() if shape.kind == kind
             }
-            classes[kind] = self._correct_class(kind, aligned, shifts[kind], judge.sight)
+            classes[kind] = self._correct_class(kind, aligned, shifts[kind])
         return Correction(classes=classes)
 
-    def _blended(self) -> "Judge":
-        assert self.second is not None
-        mean = (self.sight.probabilities.astype(np.uint16) + self.second.probabilities) // 2
-        usual = {kind: (value + self.second.usual[kind]) / 2 for kind, value in self.sight.usual.items()}
-        return replace(self, sight=replace(self.sight, probabilities=mean.astype(np.uint8), usual=usual))
-
-    def _correct_class(
-        self, kind: Kind, aligned: Mapping[str, Shape], shift: Shift, outlines: Sight
-    ) -> ClassCorrection:
-        pixel_m2 = self.sight.window.grid.resolution_m**2
-        labelled = list(aligned.values())
+    def _correct_class(self, kind: Kind, aligned: Mapping[str, Shape], shift: Shift) -> ClassCorrection:
+        pixel_m2, labelled = self.sight.window.grid.resolution_m**2, list(aligned.values())
         find = missing_buildings if kind == "building" else missing_roads
-        candidates = [(shape, self._weigh(shape)) for shape in find(outlines, labelled, self.thresholds)]
-        evidence = {key: self._weigh(shape) for key, shape in aligned.items()}
-        evidence = {key: seen for key, seen in evidence.items() if seen.pixels}
+        candidates = [(shape, self._weigh(shape)) for shape in find(self.sight, labelled, self.thresholds)]
+        evidence = {key: seen for key, shape in aligned.items() if (seen := self._weigh(shape)).pixels}
         judged = {
             key: seen
             for key, seen in evidence.items()
             if seen.pixels * pixel_m2 >= _MIN_JUDGED_M2[kind] and not aligned[key].optional
         }
 
-        mapped_m2 = pixel_m2 * sum(seen.pixels * seen.both for seen in judged.values())
-        missing_m2 = pixel_m2 * sum(seen.pixels * seen.both for _, seen in candidates)
-        completeness = (
-            mapped_m2 / (mapped_m2 + missing_m2) if mapped_m2 + missing_m2 >= _EMPTY_M2[kind] else None
-        )
+        mapped_m2 = pixel_m2 * sum(seen.pixels * seen.confidence for seen in judged.values())
+        seen_m2 = mapped_m2 + pixel_m2 * sum(seen.pixels * seen.confidence for _, seen in candidates)
+        completeness = mapped_m2 / seen_m2 if seen_m2 >= _EMPTY_M2[kind] else None
 
         # A model that misses most of a patch's labels is the one at fault.
-        trusts_itself = 2 * sum(seen.both >= 0.5 for seen in judged.values()) >= len(judged)
+        trusts_itself = 2 * sum(seen.confidence >= 0.5 for seen in judged.values()) >= len(judged)
         too_low = self.settings.set_aside_confidence if trusts_itself else 0.0
         enough = self.settings.add_confidence
         if completeness is None or completeness >= WELL_MAPPED:
             enough = (1 + enough) / 2
 
-        added = [shape for shape, seen in candidates if seen.both >= enough]
+        added = [shape for shape, seen in candidates if seen.confidence >= enough]
         if kind == "road":
             added = connected_roads(self.sight, added, labelled)
         return ClassCorrection(
@@ -115,9 +112,9 @@ class Judge:
             completeness=completeness,
             verdicts={
                 key: Verdict(
-                    confidence=round(seen.both, 3),
+                    confidence=round(seen.confidence, 3),
                     pixels=seen.pixels,
-                    set_aside=key in judged and seen.both < too_low,
+                    set_aside=key in judged and seen.confidence < too_low,
                 )
                 for key, seen in evidence.items()
             },
@@ -125,7 +122,7 @@ class Judge:
                 Addition(
                     wkt=shape.geometry.wkt,
                     width_m=shape.width_m,
-                    confidence=round(self._weigh(shape).both, 3),
+                    confidence=round(self._weigh(shape).confidence, 3),
                 )
                 for shape in added
             ],
@@ -134,16 +131,9 @@ class Judge:
             + sum(seen.disputed(enough) for _, seen in candidates),
         )
 
-    def _weigh(self, shape: Shape) -> "_Evidence":
-        alone, pixels = self.sight.support(shape)
-        return _Evidence(alone, (alone + self.second.support(shape)[0]) / 2 if self.second else alone, pixels)
-
-
-@dataclass(frozen=True)
-class _Evidence:
-    alone: float
-    both: float
-    pixels: int
-
-    def disputed(self, level: float) -> bool:
-        return (self.alone >= level) != (self.both >= level)
+    def _weigh(self, shape: Shape) -> _Evidence:
+        where = pixels_under(shape, self.sight.window)
+        confidence, pixels = self.sight.support(shape.kind, where)
+        return _Evidence(
+            confidence, self.alone.support(shape.kind, where)[0] if self.alone else confidence, pixels
+        )

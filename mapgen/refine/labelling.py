@@ -86,13 +86,14 @@ class Labelling:
             trust: dict[Kind, float] = dict.fromkeys(KINDS, 0.0)
             correction = None
             if teacher and min_completeness is not None:
-                judge = Judge(seen[0], seen[1] if second else None, teacher.model.card.thresholds, settings)
+                sight, alone = (seen[0].blended(seen[1]), seen[0]) if second else (seen[0], None)
+                judge = Judge(sight, alone, teacher.model.card.thresholds, settings)
                 correction = judge.correct(given, ground.kinds)
                 for kind, decided in correction.classes.items():
                     trust[kind] = float(
                         decided.completeness is None or decided.completeness >= min_completeness
                     )
-                targets = corrected_targets(given, correction, seen[0], trust)
+                targets = corrected_targets(given, correction, sight, trust)
             else:
                 trust |= {
                     kind: 1.0 if trust_all else ground.first_trust(patch, kind) for kind in ground.kinds

@@ -89,7 +89,8 @@ class Loop:
         teacher = previous.unet if previous else Scored(self.start, Validation())
         cyclegan = self._train_cyclegan(plan, previous) if previous and plan.cyclegan_steps else None
         labelling = self._label(name, folder, teacher, cyclegan, plan.min_completeness)
-        student = cyclegan if cyclegan and self.refine.cyclegan_use == "start" else teacher
+        # The generator is the teacher trained on, so going on from it wastes none of the CycleGAN's steps.
+        student = cyclegan or teacher
         task = UNetTask(student.model.copy().network, self.device, learning_rate=plan.learning_rate)
         if plan.unet_steps:
             batches = self._batches(labelling, labelling.known_pool(self.training.batch_size))
@@ -147,7 +148,7 @@ class Loop:
             self.refine,
             device=str(self.device),
             teacher=teacher,
-            second=cyclegan if self.refine.cyclegan_use != "start" else None,
+            second=cyclegan,
             min_completeness=min_completeness,
             trust_all=not self.training.rounds,
             inherited=self._unlabelled() if self.from_model else (),
@@ -216,7 +217,7 @@ class Loop:
     def _with_final_labels(self, refined: Refined, rounds: list[_Round]) -> Refined:
         """The best model has not yet been asked about the labels, and it is the best judge of them."""
         best, folder = rounds[refined.best_round], self.folder / "final"
-        labelling = self._label("Final", folder, best.unet, best.cyclegan, best.plan.min_completeness or 0.0)
+        labelling = self._label("Final", folder, best.unet, None, best.plan.min_completeness or 0.0)
 
         def write(path: Path) -> None:
             labels = RepairedLabels(labelling, refined.best_round)

@@ -1,13 +1,13 @@
 """What a model sees on a patch, beside the labels that were given for it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mapgen.geo import KINDS, Feature, Kind, Window
-from mapgen.labels.draw import Shape, pixels_under, shapes_of
+from mapgen.labels.draw import Shape, shapes_of
 from mapgen.networks.card import BUILDING, ROAD
 from mapgen.networks.predictor import Predictor
 from mapgen.refine.align import NO_SHIFT, Shift, find_shift
@@ -42,13 +42,16 @@ class Sight:
         scaled = self.probabilities[CHANNEL[kind]] * np.float32(1 / (255 * self.usual[kind]))
         return np.asarray(np.minimum(scaled, 1), np.float32)
 
-    def support(self, shape: Shape) -> tuple[float, int]:
-        """The mean belief under a shape, and the number of valid pixels that it rests on."""
-        where = pixels_under(shape, self.window)
-        values = self.probabilities[CHANNEL[shape.kind]][where][self.valid[where]]
-        return (min(1.0, float(values.mean()) / (255 * self.usual[shape.kind])) if len(values) else 0.0), len(
-            values
-        )
+    def support(self, kind: Kind, where: tuple[NDArray[np.intp], NDArray[np.intp]]) -> tuple[float, int]:
+        """The mean belief on some rows and columns, and the number of valid pixels that it rests on."""
+        values = self.probabilities[CHANNEL[kind]][where][self.valid[where]]
+        mean = float(values.mean()) if len(values) else 0.0
+        return min(1.0, mean / (255 * self.usual[kind])), len(values)
+
+    def blended(self, other: "Sight") -> "Sight":
+        mean = (self.probabilities.astype(np.uint16) + other.probabilities) // 2
+        usual = {kind: (value + other.usual[kind]) / 2 for kind, value in self.usual.items()}
+        return replace(self, probabilities=mean.astype(np.uint8), usual=usual)
 
     def shifts(self, shapes: list[Shape], max_shift_m: float) -> dict[Kind, Shift]:
         """Buildings and roads often come from different surveys, so each class has a shift of its own."""
