@@ -50,7 +50,7 @@ def find_detours(found: FeatureFile, reference: FeatureFile) -> Detours:
     """Give the upper road of every crossing its own node. Only these few ends are held in memory."""
     detours: Detours = {}
     for bridge in reference.read("road"):
-        if _level(bridge) <= 0:
+        if not _level(bridge):
             continue
         bounds = widen(bridge.geometry.bounds, 2 * _JUNCTION_RANGE_M)
         crs = utm_crs(zone_of(bounds[0]))
@@ -84,13 +84,14 @@ def _level(road: Feature) -> float:
 def _crossings(roads: list[Feature], crs: str) -> Iterator[_Crossing]:
     lines = to_metres(roads, crs)
     for upper, lower in shapely.STRtree(lines).query(lines, "intersects").T:
-        if _level(roads[upper]) <= max(_level(roads[lower]), 0):
+        if _level(roads[upper]) <= _level(roads[lower]):
             continue
         for point in shapely.get_parts(lines[upper] & lines[lower]):
             joined = all(
                 shapely.extract_unique_points(lines[i]).distance(point) < 0.01 for i in (upper, lower)
             )
-            at_end = shapely.dwithin(lines[upper].boundary, point, _ABUTMENT_M)
+            ends = [lines[i].boundary for i in (upper, lower) if _level(roads[i])]
+            at_end = shapely.dwithin(ends, point, _ABUTMENT_M).all()
             if point.geom_type == "Point" and not joined and not at_end:
                 xy = shapely.get_coordinates(point)[0]
                 yield _Crossing(xy, _direction(lines[upper], point), _direction(lines[lower], point))

@@ -41,9 +41,10 @@ class _Roads:
     def __init__(self, side: Side) -> None:
         xy, road = shapely.get_coordinates(side.metres, return_index=True)
         starts = np.flatnonzero(road[:-1] == road[1:])
-        self.road, self.direction = road[starts], unit(xy[starts + 1] - xy[starts])
-        self.pieces = shapely.linestrings(np.stack([xy[starts], xy[starts + 1]], axis=1))
-        self.tree = shapely.STRtree(self.pieces)
+        self.road, self.start, spans = road[starts], xy[starts], xy[starts + 1] - xy[starts]
+        self.direction, self.length_m = unit(spans), np.hypot(*spans.T)
+        low, high = np.minimum(self.start, self.start + spans), np.maximum(self.start, self.start + spans)
+        self.tree = shapely.STRtree(shapely.box(*(low - _WIDEST_REACH_M).T, *(high + _WIDEST_REACH_M).T))
         self.reach_m = np.array([_reach_m(feature) for feature in side.features])
         self.one_way = np.array([_is_one_way(feature) for feature in side.features], dtype=bool)
 
@@ -51,9 +52,10 @@ class _Roads:
         count = max(1, round(line.length_m / _STEP_M))
         stations_m = (np.arange(count) + 0.5) * line.length_m / count
         xy, heading = line.at(stations_m), unit(line.at(stations_m + 3) - line.at(stations_m - 3))
-        points = shapely.points(xy)
-        point, piece = self.tree.query(points, "dwithin", distance=_WIDEST_REACH_M)
-        distance_m = shapely.distance(points[point], self.pieces[piece])
+        point, piece = self.tree.query(shapely.points(xy))
+        offset, direction = xy[point] - self.start[piece], self.direction[piece]
+        foot_m = (offset * direction).sum(axis=1).clip(0, self.length_m[piece])
+        distance_m = np.hypot(*(offset - foot_m[:, None] * direction).T)
         order = np.argsort(distance_m, kind="stable")
         order = order[distance_m[order] <= np.maximum(self.reach_m[self.road[piece[order]]], min_reach_m)]
         point, piece = point[order], piece[order]

@@ -8,14 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote, urlsplit
 
 from affine import Affine
 from rasterio.dtypes import dtype_rev, typename_fwd
 
-from mapgen.errors import InputError
+from mapgen.config.recipe import Recipe
+from mapgen.errors import MapgenError
 from mapgen.geo import pinned
 from mapgen.imagery.access import GDAL_ERRORS, Access
-from mapgen.imagery.bands import Bands
+from mapgen.imagery.bands import Bands, parse_bands
 from mapgen.imagery.colours import Colours
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.georeference import crs_of
@@ -26,8 +28,10 @@ from mapgen.store.run import RasterLayer
 # Not .vrt, or a later search of the folder would take these for imagery.
 BASEMAP_FILES = "basemap_*.xml"
 
-# QGIS opens every layer at the start, and rotated or remote images each need their own.
+# QGIS opens every layer at the start, and each rotated image needs its own.
 _MAX_LAYERS = 32
+# Each costs a request.
+_MAX_REMOTE = 100
 _ARCHIVE = "/vsizip/"
 
 log = logging.getLogger(__name__)
@@ -49,39 +53,46 @@ class _Header:
         return bool(self.transform.b == self.transform.d == 0 and self.transform.a > 0 > self.transform.e)
 
 
-def write_basemap(
-    folder: Path, out: Path, images: list[Image], *, bands: Bands | None, relative: bool
-) -> list[RasterLayer]:
+def write_basemap(folder: Path, out: Path, images: list[Image], recipe: Recipe) -> list[RasterLayer]:
     """Write to `folder` the files that will lie in `out`. Images and layers come with the topmost first."""
+    # An image that opens only with the user's token is left out, because the token must not be written.
+    shown = [image for image in images if not is_url(image.uri)]
+    shown += [image for image in images if is_url(image.uri) and not image.private_uri][:_MAX_REMOTE]
+    access, bands = _access(recipe), parse_bands(recipe.bands) if recipe.bands else None
     groups: dict[tuple[str, str], list[_Header]] = defaultdict(list)
-    remote = []
-    for image in images:
-        if image.private_uri:  # it opens only with a token, which must not be written
-            continue
-        if is_url(image.uri):
-            numbers = bands.numbers if bands else (1, 2, 3)
-            remote.append(RasterLayer(name=image.id, url=image.uri, bands=numbers))
-            continue
-        try:
-            header = Access().attempt(image.uri, partial(_read_header, image, bands))
-        except (InputError, *GDAL_ERRORS):
-            log.warning("The QGIS project leaves out %s, which cannot be read.", image.uri)
-            continue
-        groups[header.crs, "" if header.is_north_up else image.id].append(header)
+    for image in shown:
+        with suppress(MapgenError, *GDAL_ERRORS):  # counted below; mapping has reported the cause
+            header = access.attempt(image.uri, partial(_read_header, access, image, bands))
+            groups[header.crs, "" if header.is_north_up else image.id].append(header)
 
-    layers = []
-    for number, headers in enumerate(list(groups.values())[:_MAX_LAYERS], start=1):
-        name = BASEMAP_FILES.replace("*", str(number))
-        (folder / name).write_text(_virtual_raster(headers, out, relative=relative), encoding="utf-8")
+    layers, kept = [], list(groups.values())[:_MAX_LAYERS]
+    for number, headers in enumerate(kept, start=1):
+        # The datum that the map was made in, so that QGIS does not shift one against the other.
+        crs, name = pinned(headers[0].crs), BASEMAP_FILES.replace("*", str(number))
+        text = _virtual_raster(
+            headers, crs.to_wkt(), out, relative=recipe.outputs.imagery_paths == "relative"
+        )
+        (folder / name).write_text(text, encoding="utf-8")
         title = headers[0].image.id if len(headers) == 1 else f"{len(headers):,} images"
-        layers.append(RasterLayer(name=title, file=name))
-    if len(groups) + len(remote) > _MAX_LAYERS:
-        log.warning("The QGIS project shows only the first %d layers of imagery.", _MAX_LAYERS)
-    return (layers + remote)[:_MAX_LAYERS]
+        code = crs.to_epsg()
+        layers.append(RasterLayer(name=title, file=name, crs=f"EPSG:{code}" if code else crs.to_wkt()))
+    if (count := sum(map(len, kept))) < len(images):
+        log.info("The QGIS project shows %d of the %d images.", count, len(images))
+    return layers
 
 
-def _read_header(image: Image, bands: Bands | None) -> _Header:
-    with Access().open(image.uri) as file:
+def _access(recipe: Recipe) -> Access:
+    """Without retries: the map is finished, and should not wait for its backdrop."""
+    settings = recipe.sources.model_copy(update={"retries": 0})
+    if recipe.imagery or not (recipe.bbox or recipe.area):
+        return Access(settings=settings)
+    from mapgen.sources.tokens import signer_for  # slow to import, and local files do without it
+
+    return Access(settings=settings, signer=signer_for(settings))
+
+
+def _read_header(access: Access, image: Image, bands: Bands | None) -> _Header:
+    with access.open(image.uri) as file:
         data_type, colours = typename_fwd[dtype_rev[file.dtypes[0]]], Colours.of(file, bands, overviews=True)
         crs = crs_of(file, sidecars=True)
         return _Header(
@@ -89,7 +100,7 @@ def _read_header(image: Image, bands: Bands | None) -> _Header:
         )
 
 
-def _virtual_raster(headers: list[_Header], out: Path, *, relative: bool) -> str:
+def _virtual_raster(headers: list[_Header], wkt: str, out: Path, *, relative: bool) -> str:
     transform = headers[0].transform
     rectangles = [(0.0, 0.0, float(headers[0].width), float(headers[0].height))]
     if len(headers) > 1:
@@ -109,8 +120,7 @@ def _virtual_raster(headers: list[_Header], out: Path, *, relative: bool) -> str
         "basemap.xml",
         width=math.ceil(max(col + width for col, _, width, _ in rectangles) - 0.001),
         height=math.ceil(max(row + height for _, row, _, height in rectangles) - 0.001),
-        # The datum that the map was made in, so that QGIS does not shift one against the other.
-        crs=pinned(headers[0].crs).to_wkt(),
+        crs=wkt,
         transform=transform.to_gdal(),
         sources=sources[::-1],  # the last is drawn on top
     )
@@ -118,6 +128,13 @@ def _virtual_raster(headers: list[_Header], out: Path, *, relative: bool) -> str
 
 def _link(uri: str, out: Path, *, relative: bool) -> tuple[str, bool]:
     """The path as the virtual raster names it, and whether that is relative to the output folder."""
+    if is_url(uri):
+        # GDAL can ask Planetary Computer for a token whenever it needs one.
+        signed = (urlsplit(uri).hostname or "").endswith(".blob.core.windows.net")
+        return (
+            f"/vsicurl?pc_url_signing=yes&url={quote(uri, safe='')}" if signed else f"/vsicurl/{uri}",
+            False,
+        )
     if not uri.startswith(_ARCHIVE):
         path, folder = Path(uri).resolve(), out.resolve()
         if relative or path.is_relative_to(folder):

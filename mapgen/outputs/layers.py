@@ -55,7 +55,7 @@ def map_layers(found: FeatureFile, coverage: Coverage, comparison: Comparison | 
             Layer(
                 f"unconfirmed_{name}",
                 geometry,
-                {**_COMMON, **_SIZE[kind], **added},
+                {**_COMMON, **_STATUS, **_SIZE[kind], **_TAGS[kind]},
                 partial(comparison.unconfirmed.read, kind),
                 credit,
             ),

@@ -3,7 +3,6 @@
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from urllib.parse import quote, urlsplit
 
 import shapely
 from pyproj import CRS
@@ -39,18 +38,8 @@ def write_project(
         lonlat=CRS(LONLAT),
         view=view and reproject(shapely.box(*view), LONLAT, crs).bounds,
         vectors=[layers[name] for name in _TOP_DOWN if name in layers],
-        rasters=rasters,
+        rasters=[(layer, CRS(layer.crs)) for layer in rasters],
         rules_for=rules_for,
-        source_of=_source_of,
     )
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(path.with_suffix(".qgs").name, project)
-
-
-def _source_of(layer: RasterLayer) -> str:
-    if layer.url is None:
-        return f"./{layer.file}"
-    if (urlsplit(layer.url).hostname or "").endswith(".blob.core.windows.net"):
-        # GDAL then asks Planetary Computer for a token whenever it needs one.
-        return f"/vsicurl?pc_url_signing=yes&url={quote(layer.url, safe='')}"
-    return f"/vsicurl/{layer.url}"

@@ -22,6 +22,7 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
     root = out / "work" / "staging"
     new, old = root / "new", root / "old"
     try:
+        _restore(out, old)  # after a run that was killed between two renames
         check_replaceable(out, owned)
         shutil.rmtree(root, ignore_errors=True)
         new.mkdir(parents=True)
@@ -29,6 +30,7 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
         check_replaceable(out, owned)
         matches = {path.name for pattern in patterns for path in (*out.glob(pattern), *new.glob(pattern))}
         _swap(out, new, old, [*sorted(matches), *owned])
+        old.replace(root / "replaced")
     except PermissionError as error:
         raise _held(error.filename or out) from error
     except OSError as error:
@@ -36,7 +38,8 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
             raise disk_full(out) from error
         raise
     finally:
-        shutil.rmtree(root, ignore_errors=True)
+        if not _files_in(old):  # otherwise they are all that is left of the earlier result
+            shutil.rmtree(root, ignore_errors=True)
         with suppress(OSError):  # other stages keep their files there
             root.parent.rmdir()
 
@@ -75,6 +78,7 @@ def _swap(out: Path, new: Path, old: Path, names: Sequence[str]) -> None:
     for name in written:
         with (new / name).open("rb+") as file:
             os.fsync(file.fileno())
+    old.mkdir()
     try:
         for name in names:
             if (out / name).exists():
@@ -82,12 +86,20 @@ def _swap(out: Path, new: Path, old: Path, names: Sequence[str]) -> None:
             if name in written:
                 _move(new / name, out / name)
     except BaseException:  # Ctrl-C too
-        for name in names:
-            if (old / name).exists():
-                _move(old / name, out / name)
-            elif name in written and not (new / name).exists():
+        for name in written:
+            if not (new / name).exists():
                 (out / name).unlink()
+        _restore(out, old)
         raise
+
+
+def _restore(out: Path, old: Path) -> None:
+    for path in _files_in(old):
+        _move(path, out / path.relative_to(old))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
 
 
 def _move(source: Path, target: Path) -> None:

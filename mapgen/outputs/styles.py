@@ -15,6 +15,7 @@ class Rule:
     filter: str = ""
     dashed: bool = False
     fill_opacity: float = 0.3
+    outline_mm: float = 0.35
 
     @property
     def rgb(self) -> str:
@@ -23,7 +24,15 @@ class Rule:
 
 # `unconfirmed.geojson` holds both classes. QGIS opens it as two layers, and gives both the same style.
 UNCONFIRMED_RULES = tuple(
-    Rule(f"Unconfirmed {kind}", COLOURS["unconfirmed"], kind == "road", f"\"class\" = '{kind}'", True, 0.1)
+    Rule(
+        f"Unconfirmed {kind}",
+        COLOURS["unconfirmed"],
+        kind == "road",
+        f"\"class\" = '{kind}'",
+        dashed=True,
+        fill_opacity=0.1,
+        outline_mm=0.6,
+    )
     for kind in ("building", "road")
 )
 _COVERAGE_RULES = (

@@ -6,9 +6,9 @@ from itertools import islice
 from pathlib import Path
 
 from mapgen.config.outputs import OutputSettings
+from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo import Feature, Kind
-from mapgen.imagery.bands import parse_bands
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.labels.compare import Comparison, is_from_osm
@@ -58,17 +58,11 @@ def write_outputs(
     record.map.images = [_describe(image) for image in mosaic.images]
     record.map.references = dict.fromkeys(comparison.kinds if comparison else (), _reference_name(record))
     record.training = training.record if training else None
-    bands = record.settings.get("bands")
     with staged(out, _MAP_FILES, patterns=[BASEMAP_FILES]) as folder:
         wanted = mosaic.area or mosaic.footprint
         ground = Coverage.write(folder / "coverage.sqlite", summarise_coverage(coverage, wanted))
-        record.map.basemap = write_basemap(
-            folder,
-            out,
-            mosaic.images,
-            bands=parse_bands(str(bands)) if bands else None,
-            relative=settings.imagery_paths == "relative",
-        )
+        recipe = Recipe.model_validate(record.settings).model_copy(update={"outputs": settings})
+        record.map.basemap = write_basemap(folder, out, mosaic.images, recipe)
         pictures = write_map(
             folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
         )

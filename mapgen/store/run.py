@@ -49,12 +49,11 @@ class ImageRecord(BaseModel):
 
 
 class RasterLayer(BaseModel):
-    """Imagery in the QGIS project: a virtual raster in the output folder, or a remote image."""
+    """Imagery in the QGIS project: a virtual raster in the output folder."""
 
     name: str
-    file: str | None = None
-    url: str | None = None
-    bands: tuple[int, ...] = (1, 2, 3)
+    file: str
+    crs: str
 
 
 class Tally(BaseModel):

@@ -171,7 +171,9 @@ SKEW += [road((60, 60), (145, 150)), road((155, 150), (240, 240))]
 
 
 @pytest.mark.parametrize(("found", "run"), [(SQUARE, (0, 1)), (SKEW, (0.7, 0.7))])
-@pytest.mark.parametrize(("tags", "parts"), [({"bridge": True}, 2), ({"layer": 1}, 2), ({}, 1)])
+@pytest.mark.parametrize(
+    ("tags", "parts"), [({"bridge": True}, 2), ({"layer": 1}, 2), ({"layer": -1}, 2), ({}, 1)]
+)
 def test_a_bridge_gets_no_junction(compare, found, run, tags, parts):
     far, near, beyond, end = (tuple(np.array((152, 147)) + np.array(run) * d) for d in (-128, -12, 12, 128))
     reference = [way("way/1", (22, 147), (282, 147)), way("way/2", far, near), way("way/4", beyond, end)]

@@ -14,11 +14,13 @@ import rasterio
 import shapely
 from affine import Affine
 
+from mapgen.config.recipe import Recipe
 from mapgen.errors import OutputError
 from mapgen.geo import Feature
 from mapgen.outputs import tables
 from mapgen.outputs.geojson import write_geojson
 from mapgen.outputs.layers import Layer
+from mapgen.outputs.staging import staged
 from mapgen.outputs.write import check_outputs, write_labels
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import read_run
@@ -33,6 +35,7 @@ from tests.support.maps import (
     village,
     write_map,
 )
+from tests.support.naip import serve_naip
 from tests.support.rasters import NORTH, WEST, write_raster
 
 STANDARD = {
@@ -136,6 +139,15 @@ def test_a_failure_in_the_swap_leaves_the_earlier_result(out, imagery, monkeypat
     assert contents(out) == before
 
 
+def test_files_that_a_killed_swap_put_aside_come_back(out):
+    before = contents(out)
+    (out / "work" / "staging" / "old").mkdir(parents=True)
+    (out / "roads.geojson").replace(out / "work" / "staging" / "old" / "roads.geojson")
+    with pytest.raises(KeyboardInterrupt), staged(out, ["roads.geojson"]):
+        raise KeyboardInterrupt
+    assert contents(out) == before
+
+
 def test_ctrl_c_gets_through_gdal(tmp_path):
     def interrupted():
         yield house(0, 0)
@@ -202,6 +214,17 @@ def test_the_basemap_names_imagery_as_the_recipe_asks(tmp_path, imagery, paths, 
     write_map(tmp_path / "out", imagery, [], imagery_paths=paths)
     source = ElementTree.parse(tmp_path / "out" / "basemap_1.xml").find(".//SourceFilename")
     assert source.text == expected.format(tmp_path.resolve().as_posix())
+
+
+def test_streamed_imagery_is_named_without_its_token(tmp_path, imagery):
+    with serve_naip() as naip:
+        url, bbox = naip.add(imagery[0]), house(20, 20, 200, 200).geometry.bounds
+        write_map(
+            tmp_path / "out", None, [house(30, 30)], recipe=Recipe(bbox=bbox, sources=naip.settings(tmp_path))
+        )
+    source = ElementTree.parse(tmp_path / "out" / "basemap_1.xml").find(".//SourceFilename")
+    assert source.text == f"/vsicurl/{url}"
+    assert not any(b"sig=" in content for content in contents(tmp_path / "out").values())
 
 
 def test_names_stay_text_in_the_project(tmp_path):

@@ -13,6 +13,7 @@ from mapgen.geo import Feature
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.labels.compare import compare_features
 from mapgen.outputs.write import write_outputs
+from mapgen.pipeline.imagery import open_imagery
 from mapgen.store.coverage import Coverage, failed_patches, mapped_patches
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import FailedCell, MapRecord, RunRecord
@@ -60,7 +61,7 @@ def flat_image(path, size_px=500, **profile):
 
 def write_map(out, imagery, features, *, reference=None, failing=(), training=None, recipe=None, **settings):
     """Write an output folder as if mapping had found the features, and failed in the numbered cells."""
-    mosaic, patches, failed = open_mosaic(imagery), [], []
+    mosaic, patches, failed = open_mosaic(imagery) if imagery else open_imagery(recipe), [], []
     cells = list(mosaic.cells(0.6, 256))
     for number, cell in enumerate(cells):
         part = mosaic.extent(cell)

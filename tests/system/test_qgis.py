@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
+from mapgen.geo import transformer
 from mapgen.outputs.palette import COLOURS
 from tests.support.maps import GROUND, flat_image, house, road, village, way, write_map
 from tests.support.qgis_runner import run_in_qgis
@@ -113,6 +114,7 @@ def test_the_project_opens_on_the_map_with_imagery_underneath(survey, root):
     assert all(layer["valid"] and layer["source"].startswith(str(root)) for layer in full["project"].values())
     assert (full["title"], full["crs"], full["errors"], survey["warnings"]) == (TITLE, "EPSG:32611", [], [])
     assert full["view"] == pytest.approx([WEST, NORTH - 300, WEST + 300, NORTH], abs=15)
+    assert full["project"][stack[-1]]["crs"] == "EPSG:32611"
     picture = root / "full" / "project.png"
     assert colours_near(picture, 250, 40) == {GROUND}
     for east, south, name in [(30, 35, "building"), (90, 35, "new"), (60, 100, "road"), (150, 200, "new")]:
@@ -125,6 +127,17 @@ def test_both_classes_of_unconfirmed_features_show(survey, root, picture):
     assert [survey["full"]["files"][kind]["count"] for kind in ("Polygon", "LineString")] == [1, 1]
     assert shows(root / "full" / picture, 200, 205, "unconfirmed")
     assert shows(root / "full" / picture, 70, 280, "unconfirmed")
+
+
+def test_imagery_in_feet_lies_under_the_map(tmp_path):
+    east, north = transformer("EPSG:32611", "EPSG:2229").transform(WEST, NORTH)
+    image = flat_image(tmp_path / "feet.tif", 200, crs="EPSG:2229", west=east, north=north, resolution=2)
+    write_map(tmp_path / "out", [image], [])
+    script = 'result = render(open_project(project)[1], "EPSG:32611", extent, picture)'
+    extent, picture = (WEST, NORTH - 300, WEST + 300, NORTH), tmp_path / "map.png"
+    assert run_in_qgis(script, project=tmp_path / "out" / "map.qgz", extent=extent, picture=picture) == []
+    assert colours_near(picture, 110, 110) == {GROUND}
+    assert colours_near(picture, 135, 110) == {(0, 0, 0)}
 
 
 def test_empty_layers_load(survey, root):
@@ -165,7 +178,7 @@ def test_a_geopackage_that_qgis_is_editing_is_not_replaced(tmp_path):
         """
         import subprocess
         layer = QgsVectorLayer(f"{out}/map.gpkg|layername=buildings", "buildings")
-        assert layer.startEditing() and layer.deleteFeature(1) and layer.commitChanges(False)
+        assert layer.startEditing() and layer.deleteFeature(1)
         result = subprocess.run(command, capture_output=True, text=True).stderr
         """,
         out=tmp_path / "out",

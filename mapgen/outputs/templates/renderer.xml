@@ -18,7 +18,7 @@
           <Option type="QString" name="color" value="{{ rule.rgb }},{{ (255 * rule.fill_opacity) | int }}"/>
           <Option type="QString" name="outline_color" value="{{ rule.rgb }},255"/>
           <Option type="QString" name="outline_style" value="{{ 'dash' if rule.dashed else 'solid' }}"/>
-          <Option type="QString" name="outline_width" value="0.35"/>
+          <Option type="QString" name="outline_width" value="{{ rule.outline_mm }}"/>
           {% endif %}
           <Option type="QString" name="joinstyle" value="round"/>
         </Option>
