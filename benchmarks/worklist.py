@@ -93,7 +93,7 @@ def score_roads(
 ) -> dict[str, float | None]:
     def removed(roads: list[Feature]) -> Shapes:
         points = every_metre(in_metres([road.geometry for road in roads]))
-        return points[shapely.contains(ground, points) & ~near(points, damaged, ROAD_SHIFT_M)]
+        return np.asarray(points[shapely.contains(ground, points) & ~near(points, damaged, ROAD_SHIFT_M)])
 
     lines, is_new = read_map(folder / "roads.geojson", "osm_status", "new")
     new, wanted = every_metre(lines[is_new]), removed([r for r in clean if not r.properties["optional"]])

@@ -50,7 +50,7 @@ def paint_town(plan: Plan, size_px: int, random: Generator) -> NDArray[np.uint8]
     """Red, green and blue, as (3, H, W)."""
     canvas = _Canvas(plan.side_m, size_px * _FINER, random)
     dryness = np.clip(0.45 + 0.22 * canvas.noise(70) + 0.18 * canvas.noise(11), 0, 1)
-    canvas.rgb[:] = np.float32((92, 122, 72)) + dryness * np.float32((72, 28, 38))
+    canvas.rgb[:] = np.array((92, 122, 72), np.float32) + dryness * np.array((72, 28, 38), np.float32)
     for paving in plan.paving:
         canvas.fill(paving, np.array((176, 172, 162)) * random.uniform(0.85, 1.05))
     for pool in plan.pools:

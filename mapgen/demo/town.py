@@ -68,7 +68,7 @@ def _flawed(plan: Plan, random: Generator) -> Iterator[Way]:
 
     def misplace(xy: NDArray[np.float64]) -> NDArray[np.float64]:
         strength = np.clip((0.62 - xy[:, :1] / side_m) * 6, 0, 1)
-        return xy + strength * _SHIFT_M * np.array([1, -0.8])
+        return np.asarray(xy + strength * _SHIFT_M * np.array([1, -0.8]))
 
     outlines = [building.outline for building in plan.buildings if random.random() > _DROPPED_BUILDINGS]
     outlines += [lot for lot in plan.vacant if random.random() < _PHANTOMS]

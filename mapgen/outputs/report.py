@@ -16,7 +16,7 @@ from mapgen.outputs.geojson import OSM_CREDIT, Shape
 from mapgen.outputs.palette import COLOURS
 from mapgen.outputs.render import render
 from mapgen.outputs.views import Drawing, View, make_views
-from mapgen.store.coverage import Coverage
+from mapgen.store.coverage import Coverage, Status
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import RunRecord
 
@@ -31,7 +31,7 @@ class MapPictures:
     views: list[View]
     sheets: list[Sheet]
     shows_features: bool
-    gaps: set[str]  # the statuses of ground that is not mapped
+    gaps: set[Status]  # the statuses of ground that is not mapped
     reference_name: str | None
 
 

@@ -65,7 +65,7 @@ def _busy_places(sample: Sequence[Shape], count: int) -> list[list[float]]:
     points = shapely.get_coordinates(shapely.point_on_surface([shape.geometry for shape in sample]))
     distances = np.linalg.norm(points[:, None] - points, axis=2) / _SIDE_DEG
     crowd = np.exp(-((2 * distances) ** 2)).sum(axis=1)
-    apart, places = np.full(len(points), np.inf), []
+    apart, places = np.full(len(points), np.inf), list[list[float]]()
     while len(places) < count and apart.max() > 0.5:
         best = int(np.argmax(crowd * np.log1p(np.minimum(apart, 1000)) * (apart > 0.5)))
         places.append(points[best].tolist())
