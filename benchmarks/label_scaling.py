@@ -1,6 +1,6 @@
 """Whether reading labels takes time and memory in proportion to the labels.
 
-    python benchmarks/label_scaling.py [--labels 20000]
+    python benchmarks/label_scaling.py [--labels 5000]
 
 The labels are generated: a grid of houses, with a street for every ninth. They are written as PBF, Overpass
 JSON, GeoJSON and GeoPackage, and again at ten times the number. A fresh process indexes each file whole. The
@@ -111,7 +111,7 @@ def measure(count: int) -> dict[str, dict[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--labels", type=int, default=20_000, help="in the small job")
+    parser.add_argument("--labels", type=int, default=5000, help="in the small job")
     count = parser.parse_args().labels
     small, large = measure(count), measure(10 * count)
     results = {
