@@ -79,7 +79,7 @@ def straggler(options: argparse.Namespace) -> None:
     for name in options.strategies:
         # Where all wait for the slow one, every round takes as long, so a few rounds show the ratio.
         in_step = name in ("allreduce", "horovod", "delay-by-one")
-        steps = workers * max(1, options.steps_each // (12 if in_step else 2))
+        steps = workers * max(1, options.steps_each // (24 if in_step else 3))
         even, slowed = (timed(name, workers, steps, options.step_s, slow) for slow in (None, workers - 1))
         figures = {
             "workers": workers,
@@ -153,7 +153,7 @@ def main() -> None:
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--strategies", nargs="+", choices=names, default=names)
     parser.add_argument("--workers", type=int)
-    parser.add_argument("--steps-each", type=int, default=60, help="`straggler` takes half as many")
+    parser.add_argument("--steps-each", type=int, default=120, help="`straggler` takes a third as many")
     parser.add_argument("--step-s", type=float, default=0.5)
     parser.add_argument("--results", type=Path, default=DEFAULT_RESULTS)
     options = parser.parse_args()

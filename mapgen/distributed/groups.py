@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C._distributed_c10d import AllgatherOptions, AllreduceOptions, ReduceScatterOptions
+from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
 
 from mapgen.config.cluster import ClusterSettings
 from mapgen.distributed.board import Watchdog
@@ -59,9 +60,9 @@ class Connector:
             probe.connect(address)  # sends nothing
             return str(probe.getsockname()[0])
 
-    def store(self, name: str, ranks: Sequence[int]) -> dist.Store:
+    def store(self, name: str, ranks: Sequence[int]) -> Store:
         # A connection of its own, since a group that waits on the store would hold up the heartbeat.
-        return dist.PrefixStore(f"group/{name}/{ranks[0]}-{ranks[-1]}", self.roster.board.store.clone())
+        return PrefixStore(f"group/{name}/{ranks[0]}-{ranks[-1]}", self.roster.board.store.clone())
 
     def gloo(self, name: str, ranks: Sequence[int]) -> dist.ProcessGroupGloo:
         options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]

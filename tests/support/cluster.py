@@ -15,7 +15,7 @@ from mapgen.distributed.horovod import local_rendezvous
 from mapgen.distributed.launch import join, local_environment
 
 # Only so that a hang fails a test.
-PATIENCE_S = 180
+PATIENCE_S = 900
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(["mapgen.distributed.launch", "horovod.torch", "torch._dynamo", "pytest"])

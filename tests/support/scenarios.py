@@ -42,14 +42,14 @@ def fit(strategy):
     body = nn.Sequential(nn.Conv2d(2, 4, 2), nn.BatchNorm2d(4), nn.Flatten(), nn.Linear(4, 1))
     body.to(memory_format=torch.channels_last)
     critic = nn.ModuleDict({"used": nn.Linear(1, 1), "unused": nn.Linear(1, 1)})
-    optimisers = [torch.optim.AdamW(network.parameters(), lr=0.08) for network in (body, critic)]
+    optimisers = [torch.optim.AdamW(network.parameters(), lr=0.05) for network in (body, critic)]
 
     def losses():
         pixels = torch.randn(32, 2, 2, 2)
         target = pixels[:, 0, 0, :1] - pixels[:, 1, 1, 1:]
         return (body(pixels) - target).square().mean(), (critic["used"](target) - target / 2).square().mean()
 
-    strategy.begin("fit", [body, critic], steps=25 * strategy.world_size + 1)
+    strategy.begin("fit", [body, critic], steps=40 * strategy.world_size + 1)
     unused = critic["unused"].weight.item()
     while strategy.claim_step() is not None:
         for loss, optimiser in zip(losses(), optimisers, strict=True):

@@ -70,7 +70,7 @@ def test_the_consensus_holds_every_step_and_starts_from_worker_0(toured, phase):
 def test_two_networks_learn_and_end_the_same_everywhere(toured):
     _, _, tour = toured
     same(result["state"] for result in tour["fit"])
-    assert max(tour["fit"][0]["losses"]) < 0.6  # a network that has learnt nothing has about 2
+    assert max(tour["fit"][0]["losses"]) < 0.3  # a network that has learnt nothing has about 2
     assert tour["fit"][0]["unused moved"] == pytest.approx(0, abs=1e-6)
 
 
