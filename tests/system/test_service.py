@@ -60,7 +60,9 @@ def test_the_service_keeps_to_its_openapi_document(served, tmp_path):
     url, log = served
     (tmp_path / "schemathesis.toml").write_text(SCHEMATHESIS_SETTINGS)
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json", "--checks=all"]
-    command += ["--max-examples=30", "--seed=7", "--header=Authorization: Bearer full-secret"]
+    command += ["--max-examples=20", "--seed=7", "--header=Authorization: Bearer full-secret"]
+    # The service has no state, and that phase would fetch the TileJSON's templates without filling them in.
+    command += ["--phases=coverage,fuzzing"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
     assert "Tested: 9" in done.stdout

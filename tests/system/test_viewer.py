@@ -116,12 +116,13 @@ def test_layers_switch_and_confidence_filters(page, finished):
     page.settle()
     expected = {"imagery", "building", "road", "new"}
     assert page.shown() == expected
-    for name in ("new", "imagery", "building"):
+    page["confidence"].send_keys(Keys.END)  # the model is sure of every road, and of no building
+    assert (page["confidence-value"].text, page.shown()) == ("1.00", {"imagery", "road"})
+    page["confidence"].send_keys(Keys.HOME)
+    for name in ("new", "imagery", "building", "road"):
         page[f"show-{name}"].click()
         expected.remove(name)
         assert page.shown() == expected
-    page["confidence"].send_keys(Keys.END)
-    assert (page["confidence-value"].text, page.shown()) == ("1.00", set())
     assert page.errors() == []
 
 

@@ -72,7 +72,7 @@ export const FeatureTiles = CanvasTiles.extend({
       if (isRoad(feature)) {
         pen.lineWidth = z >= 17 ? 3 : z >= 14 ? 2 : 1;
       } else {
-        pen.lineWidth = z >= 18 ? 2 : 1;
+        pen.lineWidth = z >= 17 ? 2 : 1;
         pen.globalAlpha = 0.3;
         pen.fill(path, "evenodd");
         pen.globalAlpha = 1;

@@ -175,7 +175,8 @@ map.on("click", ({ latlng }) => {
 map.on("popupclose", () => outline?.remove());
 map.on("moveend", () => {
   const { lat, lng } = map.getCenter();
-  if (served) history.replaceState(null, "", `#${map.getZoom()}/${lat.toFixed(6)}/${lng.toFixed(6)}`);
+  const place = `#${map.getZoom()}/${lat.toFixed(6)}/${lng.toFixed(6)}`;
+  if (service && service.mapgen.source !== "none") history.replaceState(null, "", place);
   showNotice();
 });
 
