@@ -35,7 +35,7 @@ def _recipe(town: Town, out: Path) -> Recipe:
         osm=(str(town.osm),),
         out=out,
         training=TrainingSettings(
-            init="random", rounds=2, steps=400, crop_px=96, augmentation=0.1, workers=1
+            init="random", rounds=2, steps=300, crop_px=96, augmentation=0.1, workers=1
         ),
         outputs=OutputSettings(title="A generated town", note=NOTE),
     )

@@ -24,7 +24,7 @@ _GRID, _COL, _ROW = Grid(11, 0.6), 768_000, -7_091_200
 _DROPPED_BUILDINGS = 0.2
 _DROPPED_STREETS = 0.15
 _PHANTOMS = 0.4  # of the vacant lots
-_SHIFT_M = 2.8
+_SHIFT_M = (2.8, -2.2)  # east and north
 
 Way = tuple[Geometry, dict[str, str]]
 
@@ -63,12 +63,15 @@ def _write_imagery(path: Path, rgb: NDArray[np.uint8], window: Window) -> None:
 
 
 def _flawed(plan: Plan, random: Generator) -> Iterator[Way]:
-    """The north-east has no buildings, the west was traced from shifted imagery, and gaps are everywhere."""
+    """The north-east has no buildings, two districts are shifted, and gaps are everywhere."""
     side_m = plan.side_m
 
     def misplace(xy: NDArray[np.float64]) -> NDArray[np.float64]:
-        strength = np.clip((0.62 - xy[:, :1] / side_m) * 6, 0, 1)
-        return np.asarray(xy + strength * _SHIFT_M * np.array([1, -0.8]))
+        # In opposite ways. Nothing in the imagery could reveal a shift that all labels share.
+        east, north = xy.T / side_m
+        west_end = np.clip((0.3 - east) * 10, 0, 1)
+        south_east = np.clip((east - 0.6) * 10, 0, 1) * np.clip((0.6 - north) * 10, 0, 1)
+        return np.asarray(xy + np.outer(west_end - south_east, _SHIFT_M))
 
     outlines = [building.outline for building in plan.buildings if random.random() > _DROPPED_BUILDINGS]
     outlines += [lot for lot in plan.vacant if random.random() < _PHANTOMS]
