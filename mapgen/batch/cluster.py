@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 import dask
 from distributed import Client, Future, KilledWorker, LocalCluster
+from distributed.client import ClosedClientError
 
 from mapgen.errors import ClusterError, InputError
 
@@ -21,6 +23,7 @@ CONNECT_TIMEOUT_S = 20.0
 NO_WORKERS_TIMEOUT_S = 900.0
 _TASKS_PER_THREAD = 4
 _CHECK_EVERY_S = 5.0
+_FETCH_TIMEOUT_S = 60.0
 _LOOPBACK = "127.0.0.1"
 _LOCAL_CONFIG = {
     # Dask's servers answer HTTP even without a dashboard. These have nothing to say.
@@ -88,7 +91,11 @@ def _stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) 
     while True:
         room = max(1, capacity.threads()) * _TASKS_PER_THREAD - len(flying)
         if batch := list(islice(pending, max(room, 0))):
-            for future, item in zip(client.map(task, batch, pure=False), batch, strict=True):
+            try:
+                futures = client.map(task, batch, pure=False)
+            except ClosedClientError as error:
+                raise _lost() from error
+            for future, item in zip(futures, batch, strict=True):
                 flying[future] = item
                 future.add_done_callback(done.put)
         if not flying:
@@ -98,25 +105,30 @@ def _stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) 
         except Empty:
             continue
         finished += [done.get() for _ in range(done.qsize())]
-        for future, outcome in zip(finished, _outcomes(client, finished), strict=True):
+        for future, outcome in zip(finished, _outcomes(client, finished, capacity), strict=True):
             yield flying.pop(future), outcome
 
 
-def _outcomes(client: Client, futures: list[Future[Any]]) -> list[Any]:
+def _outcomes(client: Client, futures: list[Future[Any]], capacity: "_Capacity") -> list[Any]:
     if all(future.status == "finished" for future in futures):
+        gather = partial(client.gather, futures, asynchronous=True)
         try:
-            return list(client.gather(futures))
-        except Exception:  # a worker died with a result, and its task failed on the second run
-            log.debug("Gathering results one by one", exc_info=True)
-    outcomes = []
-    for future in futures:
+            return list(client.sync(gather, callback_timeout=_FETCH_TIMEOUT_S))
+        except Exception:  # a worker died with a result, whose task then waits or fails
+            log.debug("Fetching results one by one", exc_info=True)
+    return [_outcome(future, capacity) for future in futures]
+
+
+def _outcome(future: Future[Any], capacity: "_Capacity") -> Any:
+    while True:
         try:
-            outcomes.append(future.result())
+            return future.result(timeout=_FETCH_TIMEOUT_S)
         except Exception as error:
-            if future.status != "error":
+            if future.status == "error":
+                return error
+            if not isinstance(error, TimeoutError):
                 raise _lost() from error
-            outcomes.append(error)
-    return outcomes
+        capacity.threads()  # which gives up on a cluster that stays empty
 
 
 def _lost() -> ClusterError:

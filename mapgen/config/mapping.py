@@ -13,7 +13,7 @@ class VectorSettings(Settings):
     min_building_m2: PositiveFloat = 12.0
     min_courtyard_m2: PositiveFloat = 15.0
     # How far a building's mean probability must lie from the model's threshold towards 1.
-    min_building_margin: float = Field(0.35, ge=0, lt=1)
+    min_building_margin: float = Field(0.45, ge=0, lt=1)
     # A step in a wall is straightened if it is shallower or smaller than this.
     min_step_m: NonNegativeFloat = 0.9
     min_step_m2: NonNegativeFloat = 4.0
@@ -21,11 +21,11 @@ class VectorSettings(Settings):
     max_wall_error_m: NonNegativeFloat = 0.7
 
     # A road is followed down to this share of the model's threshold, if it comes out clear again.
-    faint_road_share: float = Field(0.25, gt=0, le=1)
+    faint_road_share: float = Field(0.2, gt=0, le=1)
     # The upper limits keep each repair within the ground that the stitch holds at one time.
-    max_faint_m: float = Field(60.0, ge=0, le=100)
+    max_faint_m: float = Field(90.0, ge=0, le=100)
     max_gap_m: float = Field(45.0, ge=0, le=50)
-    min_spur_m: float = Field(20.0, ge=0, le=50)
+    min_spur_m: float = Field(25.0, ge=0, le=50)
     min_junction_spacing_m: float = Field(10.0, ge=0, le=25)
     min_island_m: float = Field(40.0, ge=0, le=100)
 

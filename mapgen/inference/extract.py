@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from mapgen.config.mapping import VectorSettings
+from mapgen.geo import Window
 from mapgen.imagery.image import Image
 from mapgen.inference.features import Origin, building_features
 from mapgen.inference.fragments import Fragment, cut_fragments
@@ -13,7 +15,7 @@ from mapgen.inference.results import WindowResult
 from mapgen.inference.windows import View
 from mapgen.inference.zones import inside_zone_m
 from mapgen.networks.card import BUILDING, EDGE, ROAD, Thresholds
-from mapgen.store.coverage import mapped_patches
+from mapgen.store.coverage import Patch, mapped_patches
 from mapgen.vectorize.arrays import Bytes
 from mapgen.vectorize.buildings import find_footprints
 from mapgen.vectorize.centrelines import trace_centrelines
@@ -43,9 +45,15 @@ def extract(
 
     roads, road_sources = _roads(view, probabilities[ROAD], thresholds.road, settings)
     image_ids = [images[index].id for index in road_sources]
-    return WindowResult(
-        view.square, buildings, fragments, roads, image_ids, mapped_patches(core, source, images)
-    )
+    return WindowResult(view.square, buildings, fragments, roads, image_ids, _coverage(view, images))
+
+
+def _coverage(view: View, images: Sequence[Image]) -> list[Patch]:
+    """Cropped to the valid pixels, the rim of a tile is one plain box, which needs no tracing."""
+    core = view.core
+    left, top, width, height = cv2.boundingRect(view.pixels.valid[view.slices].view(np.uint8))
+    box = Window(core.grid, core.col + left, core.row + top, width, height)
+    return mapped_patches(box, view.pixels.source[box.slices(view.pixels.window)], images)
 
 
 def _roads(view: View, road: Bytes, threshold: float, settings: VectorSettings) -> tuple[Graph, list[int]]:

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from shapely import Geometry, Polygon
 
 from mapgen.config.mapping import VectorSettings
@@ -68,11 +70,13 @@ def _polygons(outlines: Outlines, resolution_m: float, settings: VectorSettings)
     if squared.any():
         shapely.linearrings(coordinates(corners.points[squared]), indices=corners.ring[squared], out=rings)
 
+    starts = np.searchsorted(outlines.ring, np.arange(len(rings) + 1))
+    xy = coordinates(points).astype(np.float32)
+
     def free_form(chosen: Indices) -> None:
-        used = np.isin(outlines.ring, chosen)
-        shapely.linearrings(coordinates(points[used]), indices=outlines.ring[used], out=rings)
-        simple = shapely.simplify(shapely.polygons(rings[chosen]), _FREE_FORM_TOLERANCE_M)
-        rings[chosen] = shapely.get_exterior_ring(simple)
+        simple = [_simplified(xy[starts[ring] : starts[ring + 1]]) for ring in chosen.tolist()]
+        owner = np.repeat(chosen, [len(ring) for ring in simple])
+        shapely.linearrings(np.concatenate(simple), indices=owner, out=rings)
 
     if not corners.fits.all():
         free_form(np.flatnonzero(~corners.fits))
@@ -84,14 +88,25 @@ def _polygons(outlines: Outlines, resolution_m: float, settings: VectorSettings)
     return polygons
 
 
+def _simplified(ring: NDArray[np.float32]) -> NDArray[np.float32]:
+    simple = np.asarray(cv2.approxPolyDP(ring, _FREE_FORM_TOLERANCE_M, closed=True), np.float32)[:, 0]
+    return simple if len(simple) >= 3 else ring
+
+
 def _keep_apart(polygons: Shapes) -> Shapes:
     """Squaring can push a wall into the neighbour. The larger of the two gives way."""
     first, second = shapely.STRtree(polygons).query(polygons)
-    first, second = first[first < second], second[first < second]
-    touch = shapely.intersects(polygons[first], polygons[second])
-    for pair in zip(first[touch], second[touch], strict=True):
-        smaller, larger = sorted(pair, key=lambda index: shapely.area(polygons[index]))
-        room = shapely.buffer(polygons[smaller], _NEIGHBOUR_GAP_M, join_style="mitre")
-        rest = largest_polygon(shapely.difference(polygons[larger], room))
-        polygons[larger] = shapely.simplify(rest, _NEIGHBOUR_GAP_M / 2)
+    rank = np.argsort(np.argsort(shapely.area(polygons), kind="stable"))
+    smaller, larger = (side[rank[first] < rank[second]] for side in (first, second))
+    touch = shapely.intersects(polygons[smaller], polygons[larger])
+    larger, room = (
+        larger[touch],
+        shapely.buffer(polygons[smaller[touch]], _NEIGHBOUR_GAP_M, join_style="mitre"),
+    )
+    while len(larger):  # a building gives way to one neighbour in each round
+        chosen, now = np.unique(larger, return_index=True)
+        polygons[chosen] = shapely.difference(polygons[chosen], room[now])
+        for index in chosen[shapely.get_type_id(polygons[chosen]) != shapely.GeometryType.POLYGON]:
+            polygons[index] = largest_polygon(polygons[index])
+        larger, room = np.delete(larger, now), np.delete(room, now)
     return polygons

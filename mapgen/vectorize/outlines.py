@@ -13,8 +13,8 @@ from mapgen.vectorize.thresholds import Thresholds, above
 # An inside smaller than this is a flaw in the edge channel, not a roof of its own.
 _MIN_INSIDE_M2 = 6.0
 _EDGE_REACH_M = 2.4
-# Roofs that touch are parted by one pixel. Each takes back nearly half of it.
-_SHARED_WALL_PX = 0.8
+# Roofs that touch are parted by one pixel. Each takes back a little of it, and leaves room for squaring.
+_SHARED_WALL_PX = 0.6
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _SQUARE = np.ones((3, 3), np.uint8)
 

@@ -10,7 +10,7 @@ from mapgen.vectorize.graph import Graph
 # Nobody drives round a loop this short: it is a car, a tree or a planter in the road.
 _MIN_LOOP_M = 50.0
 # Where a road leaves the imagery, a short piece may be all that is seen of it.
-_RIM_SPUR_SHARE = 0.5
+_RIM_SPUR_SHARE = 0.15
 _RIM_ISLAND_SHARE = 0.3
 _MAX_ROUNDS = 4
 

@@ -7,6 +7,9 @@ import numpy as np
 from mapgen.config.mapping import VectorSettings
 from mapgen.vectorize.arrays import Flags, Floats, Indices, Points, ring_neighbours, sums, unit
 
+# A corner this far from the outline is made up: the roof is cut on the slant, or the imagery ends there.
+_MAX_CORNER_M = 2.8
+
 
 @dataclass(frozen=True)
 class Corners:
@@ -23,6 +26,7 @@ class _Walls:
     upright: Flags
     offset: Floats  # x of an upright wall, y of a level one
     weight: Floats
+    start: Points  # where the outline turns onto the wall
     of_point: Indices
 
 
@@ -44,8 +48,10 @@ def square_rings(points_m: Points, ring: Indices, building: Indices, settings: V
     mean_square = sums(ring, error**2, rings) / np.bincount(ring)
     fits = (mean_square <= settings.max_wall_error_m**2) & (np.bincount(walls.ring, minlength=rings) >= 4)
 
-    following = walls.offset[ring_neighbours(walls.ring)[1]]
+    next_wall = ring_neighbours(walls.ring)[1]
+    following = walls.offset[next_wall]
     corners = np.where(walls.upright, walls.offset + 1j * following, following + 1j * walls.offset)
+    fits[walls.ring[np.abs(corners - walls.start[next_wall]) > _MAX_CORNER_M]] = False
     return Corners(corners * frame[walls.ring], walls.ring, fits)
 
 
@@ -63,13 +69,13 @@ def _first_walls(local: Points, heading: Points, ring: Indices, before: Indices)
     weight = (heading.real**2 - heading.imag**2) ** 2 + 0.02
     total = sums(of_point, weight, len(wall_ring))
     offset = sums(of_point, weight * np.where(upright, local.real, local.imag), len(wall_ring)) / total
-    return _Walls(wall_ring, upright[turns], offset, total, of_point)
+    return _Walls(wall_ring, upright[turns], offset, total, local[turns], of_point)
 
 
 def _straighten(walls: _Walls, settings: VectorSettings) -> _Walls:
     """Remove small steps, the smallest first. The two walls beside a step become one."""
     ring, upright, offset, weight = walls.ring, walls.upright, walls.offset.copy(), walls.weight.copy()
-    became = np.arange(len(ring))
+    start, became = walls.start, np.arange(len(ring))
     while True:
         before, after = ring_neighbours(ring)
         length = np.abs(offset[after] - offset[before])
@@ -77,7 +83,7 @@ def _straighten(walls: _Walls, settings: VectorSettings) -> _Walls:
         small = (length < settings.min_step_m) | (area < settings.min_step_m2)
         small &= np.bincount(ring)[ring] > 4
         if not small.any():
-            return _Walls(ring, upright, offset, weight, became[walls.of_point])
+            return _Walls(ring, upright, offset, weight, start, became[walls.of_point])
         rank = np.empty(len(ring), np.intp)
         rank[np.argsort(np.where(small, area, np.inf), kind="stable")] = np.arange(len(ring))
         # Steps that are removed together lie four walls apart, so that every ring keeps at least four.
@@ -93,5 +99,5 @@ def _straighten(walls: _Walls, settings: VectorSettings) -> _Walls:
         stays[step] = stays[joined] = False
         renumbered = np.cumsum(stays) - 1
         renumbered[step] = renumbered[joined] = renumbered[kept]
-        became = renumbered[became]
+        start, became = start[stays], renumbered[became]
         ring, upright, offset, weight = ring[stays], upright[stays], offset[stays], weight[stays]

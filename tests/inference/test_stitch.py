@@ -33,7 +33,7 @@ from tests.support.scenes import (
 
 CARD = ModelCard(window_px=WINDOW_PX, halo_px=32)
 IMAGES = [Image("scene", "scene.tif", None, shapely.box(-119, 33, -118, 34), 0.6)]
-VECTORS = VectorSettings()
+VECTORS = VectorSettings(min_spur_m=20)  # well under the shortest dead end that is drawn here
 quick = settings(max_examples=15, deadline=None, derandomize=True, database=None)
 
 

@@ -84,7 +84,7 @@ def test_driveways_and_patches_of_asphalt_are_pruned():
 
 
 @pytest.mark.parametrize(
-    ("length_m", "share", "parts"), [(18, 0, 1), (52, 0, 2), (52, 0.35, 1), (100, 0.35, 2)]
+    ("length_m", "share", "parts"), [(18, 0, 1), (52, 0, 2), (52, 0.35, 1), (104, 0.35, 2)]
 )
 def test_a_gap_is_closed_if_it_is_short_or_the_road_shows_faintly(length_m, share, parts):
     found = trace(hide(90 - length_m / 2, length_m, share))
