@@ -23,7 +23,7 @@ def imagery_tile(mosaic: Mosaic, tile: Tile) -> bytes:
         return png(np.zeros((TILE_PX, TILE_PX, 4), dtype=np.uint8))
     level = math.floor(math.log2(tile.resolution_m / _BASE_RESOLUTION_M))
     grid = Grid.at((west + east) / 2, _BASE_RESOLUTION_M * 2.0**level)
-    centres = np.indices((TILE_PX, TILE_PX))[::-1].reshape(2, -1).T + 0.5
+    centres = np.indices((TILE_PX, TILE_PX), dtype=np.float64)[::-1].reshape(2, -1).T + 0.5
     x, y = transformer(LONLAT, grid.crs).transform(*tile.to_lonlat(centres).T)
     window = grid.window((x.min(), y.min(), x.max(), y.max())).expand(1)
     pixels = mosaic.read(window)

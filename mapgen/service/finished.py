@@ -11,7 +11,7 @@ from mapgen.errors import InputError
 from mapgen.geo import Bounds, Feature, Kind
 from mapgen.outputs.geojson import OSM_CREDIT
 from mapgen.outputs.layers import PLURAL
-from mapgen.outputs.write import GEOPACKAGE_FILE
+from mapgen.outputs.map_files import GEOPACKAGE_FILE
 from mapgen.service.source import About
 from mapgen.service.xyz import MARGIN_PX, Tile
 from mapgen.store.run import MapRecord

@@ -33,7 +33,7 @@ class Tile:
     def resolution_m(self) -> float:
         """The ground that one pixel covers."""
         _, south, _, north = self.bounds()
-        return _EQUATOR_M * math.cos(math.radians((south + north) / 2)) / 2**self.z / TILE_PX
+        return _EQUATOR_M * math.cos(math.radians((south + north) / 2)) / 2.0**self.z / TILE_PX
 
     def bounds(self, *, margin_px: float = 0) -> Bounds:
         corners = np.array([[-margin_px, TILE_PX + margin_px], [TILE_PX + margin_px, -margin_px]])
