@@ -25,7 +25,13 @@ test: lint
 
 # docs/contributing.md lists the programs and the data that these need.
 test-system: install
+	$(BIN)/python docker/build_horovod.py
 	$(BIN)/pytest tests/system
+
+# Optional. Needs CMake and a C++20 compiler.
+horovod: install
+	$(BIN)/python docker/build_horovod.py
+	$(BIN)/pytest tests/system -k horovod
 
 # Pins what is installed. To upgrade, upgrade in .venv first.
 lock: install

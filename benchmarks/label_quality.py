@@ -1,4 +1,4 @@
-"""How well repaired labels, and a map's list of what is new, agree with clean labels.
+"""How well repaired labels agree with clean labels.
 
 Everything is clipped to the imagery's ground. A building matches at IoU 0.3, and a road within 4 m.
 Buildings under 20 m² count neither way.
@@ -22,7 +22,6 @@ Shapes = NDArray[np.object_]
 
 EQUAL_AREA = "EPSG:5070"
 MIN_IOU, MIN_BUILDING_M2, ROAD_SLACK_M = 0.3, 20, 4
-MAX_SHIFT_M = 4.6
 
 
 @dataclass(frozen=True)
@@ -59,24 +58,6 @@ class Truth:
         ]
         return self.clip([label.geometry for label in wanted])
 
-    def removed(self) -> list[Feature]:
-        """The clean labels without a shifted copy among the damaged ones. The two files share no ids."""
-        clean, damaged = (
-            reproject(np.array([label.geometry for label in labels], object), LONLAT, EQUAL_AREA)
-            for labels in (self.clean, self.damaged)
-        )
-        nearby = shapely.STRtree(damaged)
-
-        def survives(shape: shapely.Geometry) -> bool:
-            near = damaged[nearby.query(shape, "dwithin", MAX_SHIFT_M)]
-            if shape.area:
-                close = shapely.distance(shapely.centroid(near), shape.centroid) <= MAX_SHIFT_M
-                return bool((close & np.isclose(shapely.area(near), shape.area, rtol=0.03)).any())
-            seen = shapely.intersection(shape, self.ground[shapely.intersects(self.ground, shape)])
-            return _share_near(seen, near[shapely.area(near) == 0], MAX_SHIFT_M) > 0.6
-
-        return [label for label, shape in zip(self.clean, clean, strict=True) if not survives(shape)]
-
     def file(self, path: Path, where: str | None = None) -> Shapes:
         table = geopandas.read_file(path)
         return self.clip(list((table.query(where) if where and len(table) else table).geometry))
@@ -96,20 +77,6 @@ def repaired_labels(folder: Path, truth: Truth) -> dict[str, float]:
     }
 
 
-def worklist(folder: Path, truth: Truth) -> dict[str, float]:
-    """Of a map that was compared with the damaged labels: `new` against what the damage removed."""
-    houses, roads = (
-        truth.file(folder / f"{name}.geojson", "osm_status == 'new'") for name in ("buildings", "roads")
-    )
-    removed = truth.removed()
-    return {
-        "new_building_precision": _matched_share(houses, truth.of(removed, "building")),
-        "new_building_recall": _matched_share(truth.of(removed, "building"), houses),
-        "new_road_precision": _share_near(roads, truth.of(removed, "road", optional=True)),
-        "new_road_recall": _share_near(truth.of(removed, "road"), roads),
-    }
-
-
 def _iou(one: Shapes, other: Shapes) -> float:
     one, other = (shapely.get_parts(shapely.disjoint_subset_union_all(shapes)) for shapes in (one, other))
     left, right = shapely.STRtree(other).query(one, "intersects")
@@ -125,8 +92,8 @@ def _matched_share(buildings: Shapes, others: Shapes) -> float:
     return len(set(left[iou >= MIN_IOU])) / max(1, len(buildings))
 
 
-def _share_near(lines: Shapes, others: Shapes, slack_m: float = ROAD_SLACK_M) -> float:
-    zone = shapely.union_all(shapely.buffer(others, slack_m))
+def _share_near(lines: Shapes, others: Shapes) -> float:
+    zone = shapely.union_all(shapely.buffer(others, ROAD_SLACK_M))
     return float(
         shapely.length(shapely.intersection(lines, zone)).sum() / max(1, shapely.length(lines).sum())
     )

@@ -21,7 +21,8 @@ from functools import cache
 from pathlib import Path
 
 import mapgen
-from benchmarks.label_quality import Truth, repaired_labels, worklist
+from benchmarks import worklist
+from benchmarks.label_quality import Truth, repaired_labels
 from mapgen.config.training import RefineSettings
 from mapgen.networks.model import Model, load_model
 from mapgen.store.history import TrainingRecord
@@ -86,7 +87,12 @@ class Benchmark:
             }
         if row.damaged and row.rounds != 0:
             figures |= repaired_labels(out / "labels", _truth(self.data, row.imagery))
-            figures |= worklist(out / "test", _truth(self.data, "test"))
+            for kind, shares in worklist.measure(self.data, out / "test").items():
+                figures |= {
+                    f"new_{kind}_{key}": share or 0
+                    for key, share in shares.items()
+                    if "precision" in key or "recall" in key
+                }
         return figures
 
     def train(self, name: str) -> Figures:

@@ -105,18 +105,14 @@ def score_roads(
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("map", type=Path)
-    arguments = parser.parse_args()
-    patches, mapped = read_map(arguments.map / "coverage.geojson", "status", "mapped")
+def measure(california: Path, map_folder: Path) -> dict[str, dict[str, float | None]]:
+    patches, mapped = read_map(map_folder / "coverage.geojson", "status", "mapped")
     ground = shapely.union_all(patches[mapped])
     shapely.prepare(ground)
     with tempfile.TemporaryDirectory() as folder:
         clean, damaged = (
             read_labels(
-                [str(arguments.data / "california" / f"{name}.osm.pbf")],
+                [str(california / f"{name}.osm.pbf")],
                 near=reproject(ground, CALIFORNIA_ALBERS, LONLAT),
                 rules=LabelRules(),
                 path=Path(folder, name),
@@ -125,11 +121,18 @@ def main() -> None:
         )
         outlines = [in_metres([f.geometry for f in labels.read("building")]) for labels in (clean, damaged)]
         kept_roads = in_metres([road.geometry for road in damaged.read("road")])
-        result = {
-            "buildings": score_buildings(arguments.map, outlines[0], outlines[1], ground),
-            "road_metres": score_roads(arguments.map, list(clean.read("road")), kept_roads, ground),
+        return {
+            "buildings": score_buildings(map_folder, outlines[0], outlines[1], ground),
+            "road_metres": score_roads(map_folder, list(clean.read("road")), kept_roads, ground),
         }
-    print(json.dumps(result, indent=2))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("map", type=Path)
+    arguments = parser.parse_args()
+    print(json.dumps(measure(arguments.data / "california", arguments.map), indent=2))
 
 
 if __name__ == "__main__":

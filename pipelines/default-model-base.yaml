@@ -8,5 +8,8 @@ training:
   steps: 4500
   learning_rate: 0.015
   augmentation: 0.7
+  # Roads at their own widths. The second stage narrows them.
+  min_road_width_m: 1
+  max_road_width_m: 60
   # Every Californian chip, and about as much ground from Massachusetts.
   max_patches: 1300

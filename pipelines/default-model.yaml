@@ -6,10 +6,10 @@ imagery: [california/train, massachusetts/train]
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf]
 training:
   rounds: 1
-  steps: 2500
+  steps: 1900
   seed: 1
-  learning_rate: 0.025
-  augmentation: 0.6
-  max_patches: 1600
+  learning_rate: 0.03
+  augmentation: 0.5
+  max_patches: 1150
 refine:
   cyclegan_step_share: 0.03

@@ -33,11 +33,13 @@ class Muon(torch.optim.Optimizer):
                     continue
                 if not self.state[weight]:
                     self.state[weight]["momentum"] = torch.zeros_like(weight)
+                    # Remembered, because averaging the weights of several workers shrinks them.
+                    self.state[weight]["norm"] = weight.norm()
                 momentum = self.state[weight]["momentum"].lerp_(weight.grad, 1 - _MOMENTUM)
                 # Channels last, as the weights are stored, so that flattening copies nothing.
                 ahead = weight.grad.lerp(momentum, _MOMENTUM).movedim(1, -1)
                 direction = _orthogonalise(ahead.reshape(len(weight), -1)).reshape(ahead.shape).movedim(-1, 1)
-                norm = weight.norm()
+                norm = self.state[weight]["norm"]
                 weight.sub_(direction * (group["lr"] * norm / (direction.norm() + 1e-12)))
                 weight.mul_(norm / (weight.norm() + 1e-12))
 

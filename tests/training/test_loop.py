@@ -112,3 +112,12 @@ def test_muon_evens_out_the_step_and_keeps_the_norm():
     assert float(step.norm() / before.norm()) == pytest.approx(0.01, rel=0.02)
     assert float(weight.detach().norm()) == pytest.approx(float(before.norm()))
     assert (step * weight.grad.flatten(1)).sum() < 0
+
+
+def test_muon_restores_a_norm_that_averaging_shrank():
+    weight = nn.Parameter(torch.ones(16, 16, 1, 1))
+    optimiser, weight.grad = Muon([weight], 0.01), torch.randn_like(weight)
+    optimiser.step()
+    weight.data *= 0.9
+    optimiser.step()
+    assert float(weight.detach().norm()) == pytest.approx(16)

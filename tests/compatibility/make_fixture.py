@@ -1,0 +1,44 @@
+"""Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`. Never remake an old one."""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+import mapgen
+from mapgen.distributed.strategy import Strategy
+from mapgen.training.batches import Batch
+from mapgen.training.checkpoint import save_checkpoint
+from tests.support.models import colour_model
+from tests.support.tasks import tiny_task
+from tests.support.village import HOUSES, MAIN_STREET, write_labels, write_village
+
+RECIPE = """\
+imagery: village.tif
+osm: osm.geojson
+training: {rounds: 1, steps: 1, batch_size: 2, crop_px: 64, learning_rate: 1.0e-30}
+refine: {max_shift_m: 4}
+labels: {road_widths_m: {residential: 8}}
+mapping: {quality: fast, vectors: {min_building_m2: 10}}
+"""
+
+
+def make(archive):
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        write_village("village.tif", compress="deflate")
+        write_labels(Path("osm.geojson"), [*HOUSES[:7], MAIN_STREET], east=2.4)
+        Path("recipe.yaml").write_text(RECIPE, encoding="utf-8")
+        mapgen.run("recipe.yaml", init=colour_model(Path("start")), out="out")
+        for scratch in ("start", "out/work"):
+            shutil.rmtree(scratch)
+        task, ones = tiny_task(), torch.ones(2, 3, 8, 8)
+        task.step(Batch(torch.randn(2, 3, 8, 8), ones, ones, ones), Strategy())
+        save_checkpoint(Path("checkpoint.safetensors"), task, 1)
+        shutil.make_archive(archive.with_suffix(""), "zip")
+
+
+if __name__ == "__main__":
+    make(Path(__file__).with_name(sys.argv[1]))

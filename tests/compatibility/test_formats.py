@@ -1,0 +1,53 @@
+"""What each release wrote must open whole in every later one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import mapgen
+from mapgen.config.loading import load_recipe
+from mapgen.store.run import read_run
+from mapgen.training.checkpoint import load_checkpoint
+from tests.support.service import running, service_for
+from tests.support.tasks import tiny_task
+from tests.support.village import HOUSES, read_features, write_labels
+
+
+@pytest.fixture(params=["format-1.zip"])
+def stored(request, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name(request.param), tmp_path)
+    return tmp_path
+
+
+def test_the_recipe_and_the_model_map_the_village(stored):
+    assert load_recipe(stored / "recipe.yaml", {}).refine.max_shift_m == 4
+    result = mapgen.predict(
+        recipe=stored / "recipe.yaml", model=stored / "out" / "model", out=stored / "again"
+    )
+    assert (result.buildings, result.roads) == (9, 3)
+
+
+def test_the_output_folder_is_read_scored_served_and_compared(stored):
+    out, truth = stored / "out", write_labels(stored / "truth.geojson", HOUSES)
+    record = read_run(out)
+    assert (record.map.total("building", "new").count, len(record.training.rounds)) == (2, 2)
+    assert mapgen.evaluate(out, reference=truth, imagery=[stored / "village.tif"]).building_f1 == 1
+    with running(service_for(out)) as client:
+        assert client.get("/v1/tilejson.json").json()["bounds"] == pytest.approx(record.map.bounds, abs=1e-3)
+    mapgen.compare(out, reference=truth)
+    assert [fields["osm_status"] for _, fields in read_features(out / "buildings.geojson")] == ["mapped"] * 9
+
+
+def test_the_checkpoint_opens_with_its_optimisers(stored):
+    task = tiny_task()
+    assert load_checkpoint(stored / "checkpoint.safetensors", task) == 1
+    assert all(optimiser.state for optimiser in task.optimisers)
+
+
+def test_a_newer_output_folder_asks_for_an_upgrade(stored):
+    path = stored / "out" / "run.json"
+    path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format_version": 99}), encoding="utf-8")
+    with pytest.raises(mapgen.InputError, match=r"format version 99.*Upgrade"):
+        mapgen.compare(stored / "out", reference=stored / "osm.geojson")
