@@ -30,6 +30,8 @@ _LOCAL_CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
+    # By default a dead worker is given up unless it is back in 15 s, which a busy machine does not manage.
+    "distributed.deploy.lost-worker-timeout": NO_WORKERS_TIMEOUT_S,
 }
 
 log = logging.getLogger(__name__)
