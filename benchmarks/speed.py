@@ -2,10 +2,11 @@
 
     python -m benchmarks.speed DATA --peer PYTHON [--megapixels 128]
 
-PYTHON is the interpreter of an environment that has geoai-py and segmentation-models-pytorch. The scene is real
-Californian chips laid side by side; 128 Mpx is a NAIP tile. Each contender runs in a process of its own, on one core,
-and its imports are not counted. The peer's network is its default, a U-Net on ResNet-34. It has random weights, which
-cost the same; where mapgen runs that network, the shipped model's vectorizing and writing are counted for it.
+PYTHON is the interpreter of an environment that has geoai-py and segmentation-models-pytorch. The scene is
+real Californian chips laid side by side; 128 Mpx is a NAIP tile. Each contender runs in a process of its
+own, on one core, and its imports are not counted. The peer's network is its default, a U-Net on ResNet-34.
+It has random weights, which cost the same; where mapgen runs that network, the shipped model's vectorizing
+and writing are counted for it.
 """
 
 import argparse
@@ -39,7 +40,8 @@ stages = {call}
 print(json.dumps({{"cpu_s": time.process_time() - cpu, "wall_s": time.monotonic() - wall}} | stages))
 """
 PEER = TIMED.format(
-    setup="import segmentation_models_pytorch as smp, geoai.utils\nfrom geoai.inference import predict_geotiff\n"
+    setup="import segmentation_models_pytorch as smp, geoai.utils\n"
+    "from geoai.inference import predict_geotiff\n"
     "network = smp.Unet('resnet34', encoder_weights=None)",
     call="predict_geotiff(network, scene, out + '.tif', input_bands=[1, 2, 3], verbose=False) and {}",
 )

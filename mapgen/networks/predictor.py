@@ -56,7 +56,8 @@ class Predictor:
         else:
             views = [(turns, mirrored) for turns in range(4) for mirrored in (False, True)]
             probabilities = torch.stack([self._seen_from(pixels, *view) for view in views]).mean(0)
-        return probabilities.mul_(255).round_().to(torch.uint8).mul_(mask[:, None]).contiguous().cpu().numpy()
+        levels = probabilities.mul_(255).round_().to(torch.uint8).mul_(mask[:, None])
+        return np.asarray(levels.contiguous().cpu().numpy(), np.uint8)
 
     def _upload(self, array: NDArray[np.uint8] | NDArray[np.bool_]) -> Tensor:
         tensor = torch.from_numpy(np.require(array, requirements="CW"))

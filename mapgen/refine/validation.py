@@ -68,6 +68,6 @@ def score_histograms(counts: Mapping[Kind, NDArray[np.float64]]) -> Validation:
             agreement=agreement[level],
             iou=hits[level] / (labelled + false[level]),
             threshold=round(level / 255, 3),
-            usual=max(level, np.count_nonzero(hits > hits[level] / 2) - 1) / 255,
+            usual=max(level, int(np.count_nonzero(hits > hits[level] / 2)) - 1) / 255,
         )
     return Validation(classes=classes)

@@ -20,7 +20,7 @@ class RoundRecord(BaseModel):
     round: int
     steps: int
     seconds: float
-    # On validation ground, against the given labels once aligned. None where that ground has none of the class.
+    # On validation ground, against the given labels once aligned. None where it has none of the class.
     iou: dict[Kind, float | None]
     # What rounds are compared by: how well the model finds the given labels, without claiming more ground.
     score: float

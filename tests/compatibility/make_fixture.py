@@ -1,4 +1,4 @@
-"""Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`. Never remake an old one."""
+"""Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`. Old ones stay."""
 
 import contextlib
 import shutil

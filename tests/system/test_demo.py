@@ -1,18 +1,71 @@
-"""`mapgen demo` as a newcomer runs it."""
+"""mapgen as a newcomer installs it, and `mapgen demo` from that installation."""
 
 import os
+import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
+
+import pytest
 
 from mapgen.pipeline.evaluate import evaluate_map
 from tests.support.maps import read_properties
 
+ROOT = Path(__file__).parents[2]
 
-def test_the_demo_repairs_the_labels_and_maps_the_town(tmp_path):
+
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", *map(str, arguments), "--quiet", "--no-deps"], check=True)
+
+
+def files_of(site):
+    package = site / "mapgen"
+    paths = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return {path.relative_to(package).as_posix(): path.read_bytes() for path in paths}
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The tracked files as they are now, in a repository of their own."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]):
+        subprocess.run([*git, *command], cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def site(source, tmp_path_factory):
+    """mapgen from a wheel. Its dependencies are those of this environment."""
+    folder = tmp_path_factory.mktemp("installed")
+    pip("wheel", source, "--wheel-dir", folder)
+    pip("install", *folder.glob("*.whl"), "--target", folder / "site")
+    return folder / "site"
+
+
+def test_the_wheel_is_whole_and_a_git_url_installs_the_same(source, site, tmp_path):
+    pip("install", f"git+{source.as_uri()}", "--target", tmp_path)
+    assert files_of(tmp_path) == files_of(site)
+    assert files_of(site).keys() >= files_of(source).keys() | {
+        "models/weights.safetensors",
+        "pipelines/county.yaml",
+    }
+
+
+def test_the_demo_repairs_the_labels_and_maps_the_town(site, tmp_path):
     out, command = tmp_path / "demo", [sys.executable, "-m", "mapgen", "demo", "--out"]
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "no_weights")}
-    done = subprocess.run([*command, str(out)], env=offline, capture_output=True, text=True)
+    offline = os.environ | {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(tmp_path / "no_weights"),
+        "PYTHONPATH": str(site),
+    }
+    where = [sys.executable, "-c", "import mapgen.models as m; print(m.__file__)"]
+    assert subprocess.check_output(where, env=offline, cwd=tmp_path, text=True).startswith(str(site))
+    done = subprocess.run([*command, str(out)], env=offline, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "generated" in done.stderr
     assert str(out / "report.html") in done.stdout + done.stderr
