@@ -44,6 +44,8 @@ COPY docker/entrypoint.py /opt/mapgen/
 
 # The image also runs under ids that /etc/passwd lacks, and torch asks for the user's name.
 ENV HOME=/tmp USER=mapgen PYTHONUNBUFFERED=1
+# Paths inside a container mean nothing to the QGIS outside it.
+ENV MAPGEN_IMAGERY_PATHS=relative
 USER 1000:1000
 WORKDIR /work
 EXPOSE 8000

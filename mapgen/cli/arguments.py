@@ -104,7 +104,7 @@ def regroup(words: Sequence[str]) -> list[str]:
         elif (
             flag == "--imagery" and not word.startswith("-") and not word.lower().endswith((".yaml", ".yml"))
         ):
-            result += [flag, word]
+            result += ["--imagery", word]
         else:
             name = word.partition("=")[0]
             flag = name if name in ("--imagery", "--bbox") else None

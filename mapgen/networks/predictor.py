@@ -60,7 +60,7 @@ class Predictor:
         return np.asarray(levels.contiguous().cpu().numpy(), np.uint8)
 
     def _upload(self, array: NDArray[np.uint8] | NDArray[np.bool_]) -> Tensor:
-        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         if self.device.type == "cuda":
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)

@@ -23,6 +23,7 @@ training: {rounds: 1, steps: 1, batch_size: 2, crop_px: 64, learning_rate: 1.0e-
 refine: {max_shift_m: 4}
 labels: {road_widths_m: {residential: 8}}
 mapping: {quality: fast, vectors: {min_building_m2: 10}}
+outputs: {imagery_paths: relative}
 """
 
 
@@ -34,10 +35,12 @@ def make(archive):
         mapgen.run("recipe.yaml", init=colour_model(Path("start")), out="out")
         for scratch in ("start", "out/work"):
             shutil.rmtree(scratch)
+        record = Path("out/run.json")
+        record.write_text(record.read_text(encoding="utf-8").replace(folder, "/data"), encoding="utf-8")
         task, ones = tiny_task(), torch.ones(2, 3, 8, 8)
         task.step(Batch(torch.randn(2, 3, 8, 8), ones, ones, ones), Strategy())
         save_checkpoint(Path("checkpoint.safetensors"), task, 1)
-        shutil.make_archive(archive.with_suffix(""), "zip")
+        shutil.make_archive(str(archive.with_suffix("")), "zip")
 
 
 if __name__ == "__main__":
