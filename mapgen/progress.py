@@ -44,3 +44,10 @@ def set_display(display: Display) -> None:
 def track(description: str, total: int) -> AbstractContextManager[Update]:
     """Follow a stage: call the yielded function with the number of units that are done."""
     return _display(description, total)
+
+
+@contextmanager
+def timed(timings_s: dict[str, float], stage: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    timings_s[stage] = time.monotonic() - started

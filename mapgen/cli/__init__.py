@@ -1,6 +1,7 @@
 """Flags in, progress out."""
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -17,6 +18,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 2 for bad input or usage, and 1 for anything else."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     terminal.set_up(quiet=os.environ.get("RANK", os.environ.get("HOROVOD_RANK", "0")) != "0")
+    # A scheduler's SIGTERM is a request to stop, like Ctrl-C.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(regroup(sys.argv[1:] if arguments is None else arguments), prog_name="mapgen")
     except SystemExit as leaving:
@@ -29,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if error.filename is None:
             raise
         _fail(MapgenError(f"Cannot use {error.filename}: {error.strerror}. Correct that and run again."))
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _fail(error: MapgenError) -> None:

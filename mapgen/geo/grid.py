@@ -79,7 +79,11 @@ class Window:
 
     def owned_m(self) -> Geometry:
         """The part of the window, in metres, that lies in its own zone. The next zone maps the rest."""
-        return shapely.intersection(shapely.box(*self.bounds_m), _zone_ground_m(self.grid.zone))
+        square = shapely.box(*self.bounds_m)
+        west, _, east, _ = self.grid.to_lonlat(square).bounds
+        if zone_of(west) == zone_of(east) == self.grid.zone:
+            return square
+        return shapely.intersection(square, _zone_ground_m(self.grid.zone))
 
     def expand(self, pixels: int) -> "Window":
         return Window(

@@ -2,13 +2,13 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mapgen.batch.job import CellJob
+from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import Mosaic
@@ -16,9 +16,10 @@ from mapgen.labels.compare import compare_features
 from mapgen.networks.model import Model
 from mapgen.outputs.summary import TrainingSummary
 from mapgen.outputs.write import REPORT_FILE, check_outputs, write_outputs
+from mapgen.progress import timed
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
-from mapgen.store.run import FailedCell, MapRecord, RunRecord, UnreadableFile, without_secrets
+from mapgen.store.run import FailedCell, MapRecord, RunRecord, UnreadableFile
 
 if TYPE_CHECKING:
     from mapgen.pipeline.osm import OpenLabels
@@ -55,7 +56,7 @@ def map_imagery(
     for leftover in work.glob("*.sqlite"):  # these are made anew, and a killed run leaves drafts of them
         leftover.unlink()
 
-    with _timed(timings, "mapping"):
+    with timed(timings, "mapping"):
         job = CellJob(mosaic, model, recipe.mapping, recipe.out / "work" / "cells")
         started = time.thread_time()
         with closing(job.results()) as results:
@@ -67,14 +68,14 @@ def map_imagery(
 
     comparison = None
     if labels is not None:
-        with _timed(timings, "comparing"):
+        with timed(timings, "comparing"):
             comparison = compare_features(found, labels.features, coverage, work)
 
     skipped = labels.skipped if labels else None
     record = RunRecord.of(
         recipe, map=_map_record(job, mosaic, model), timings_s=timings, skipped_labels=skipped
     )
-    with _timed(timings, "writing"):
+    with timed(timings, "writing"):
         write_outputs(
             recipe.out,
             found,
@@ -93,16 +94,9 @@ def map_imagery(
         recipe.out / REPORT_FILE,
         found.count("building"),
         found.count("road"),
-        [without_secrets(failure) for failure in failures],
+        [redact(failure) for failure in failures],
         timings,
     )
-
-
-@contextmanager
-def _timed(timings: dict[str, float], stage: str) -> Iterator[None]:
-    started = time.monotonic()
-    yield
-    timings[stage] = time.monotonic() - started
 
 
 def _notice_if_empty(found: FeatureFile, coverage: Coverage) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -22,6 +21,7 @@ from mapgen.pipeline.mapping import MapResult, map_imagery
 from mapgen.pipeline.osm import OpenLabels, open_labels
 from mapgen.pipeline.plan import plan_job
 from mapgen.pipeline.training import Trained, TrainingStage, starting_model
+from mapgen.progress import timed
 from mapgen.store.lock import lock_folder
 from mapgen.store.run import RunRecord
 
@@ -42,11 +42,11 @@ class TrainResult:
 def predict_job(recipe: Recipe) -> MapResult:
     out, timings = _out_of(recipe), dict[str, float]()
     model = load_model(recipe.model)
-    with _timed(timings, "open"):
+    with timed(timings, "open"):
         mosaic = open_imagery(recipe)
     with closing(mosaic), lock_folder(out):
         check_outputs(out)
-        with _timed(timings, "labels"):
+        with timed(timings, "labels"):
             labels = open_labels(recipe, mosaic, out / WORK)
         return map_imagery(recipe, mosaic, model, labels=labels, timings=timings)
 
@@ -105,7 +105,7 @@ def _train_here(
     recipe: Recipe, stage: TrainingStage, timings: dict[str, float], strategy: Strategy | None = None
 ) -> Trained:
     workers = recipe.training.workers or max(1, torch.cuda.device_count())
-    with _timed(timings, "training"):
+    with timed(timings, "training"):
         if stage.is_finished:
             log.info("This training has been done already, and its model is used again.")
         elif strategy or workers == 1:
@@ -132,7 +132,7 @@ def _open_stage(
     recipe: Recipe, mosaic: Mosaic, timings: dict[str, float]
 ) -> tuple[TrainingStage, OpenLabels]:
     work, start = _out_of(recipe) / WORK, starting_model(recipe.training)
-    with _timed(timings, "labels"):
+    with timed(timings, "labels"):
         labels = open_labels(recipe, mosaic, work)
     assert labels is not None
     return TrainingStage(recipe, mosaic, labels, start, work), labels
@@ -159,10 +159,3 @@ def _out_of(recipe: Recipe) -> Path:
     if recipe.out.exists() and not recipe.out.is_dir():
         raise InputError(f"{recipe.out} is a file. Give a folder as --out.")
     return recipe.out
-
-
-@contextmanager
-def _timed(timings: dict[str, float], stage: str) -> Iterator[None]:
-    started = time.monotonic()
-    yield
-    timings[stage] = time.monotonic() - started

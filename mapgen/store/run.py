@@ -21,11 +21,6 @@ RUN_FILE = "run.json"
 _LIBRARIES = ("mapgen", "torch", "segmentation-models-pytorch", "rasterio", "shapely", "pyproj", "pyogrio")
 
 
-def without_secrets(text: str) -> str:
-    """Drop the password and the query of every URL in a text: that is where tokens travel."""
-    return redact(text)
-
-
 def library_versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: metadata.version(name) for name in _LIBRARIES}
 
