@@ -37,7 +37,7 @@ class TrainingSettings(Settings):
     min_road_width_m: float = Field(5.5, gt=0, le=60)
     max_road_width_m: float = Field(7, gt=0, le=60)
     validation_share: float = Field(0.1, gt=0, le=0.5)
-    # Bounds the cache on disk, at about 1.3 MB a patch. A larger area is sampled evenly.
+    # Bounds the cache on disk, at about 3.5 MB a patch with two rounds. A larger area is sampled evenly.
     max_patches: PositiveInt = 2000
     checkpoint_every_s: PositiveFloat = 60
 

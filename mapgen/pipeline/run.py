@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from mapgen.config.recipe import Recipe
+from mapgen.config.training import FRESH_STARTS
 from mapgen.distributed.launch import is_worker, join, launch_local
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
@@ -56,7 +57,7 @@ def run_job(recipe: Recipe) -> MapResult:
         raise InputError(
             "Under torchrun or horovodrun, use `mapgen train`, and then map with `mapgen predict`."
         )
-    recipe, out, timings = _with_labels(recipe), _out_of(recipe), dict[str, float]()
+    recipe, out, timings = _for_training(recipe), _out_of(recipe), dict[str, float]()
     with closing(open_imagery(recipe)) as mosaic, lock_folder(out):
         check_outputs(out)
         stage, labels = _open_stage(recipe, mosaic, timings)
@@ -72,7 +73,7 @@ def run_job(recipe: Recipe) -> MapResult:
 
 def train_job(recipe: Recipe) -> TrainResult | None:
     """Under torchrun or horovodrun, rank 0 writes the results and the other workers return None."""
-    recipe, out, timings = _with_labels(recipe), _out_of(recipe), dict[str, float]()
+    recipe, out, timings = _for_training(recipe), _out_of(recipe), dict[str, float]()
     with _joined(recipe) as strategy:
         if strategy and strategy.rank != 0:
             _train_with(recipe, strategy)
@@ -143,9 +144,12 @@ def _publish(out: Path, trained: Trained) -> None:
     write_labels(out, trained.labels)
 
 
-def _with_labels(recipe: Recipe) -> Recipe:
+def _for_training(recipe: Recipe) -> Recipe:
     if recipe.model:
         raise InputError("`model` is for predict and serve. To train from a model, give it as --init.")
+    init, out = recipe.training.init, _out_of(recipe).resolve()
+    if init and init not in FRESH_STARTS and Path(init).resolve() in (out, out / "model"):
+        raise InputError(f"The new model would replace {init}, which it starts from. Give another --out.")
     if recipe.osm:
         return recipe
     if recipe.imagery:

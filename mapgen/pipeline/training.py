@@ -133,6 +133,8 @@ class TrainingStage:
         for checkpoint in folder.glob("round-*/*.safetensors"):
             checkpoint.unlink(missing_ok=True)
         _tell_outcome(finished.record)
+        for failure in finished.failures:
+            log.warning("Training left out some imagery. To take it in, delete %s. %s", folder, failure)
         labels = FeatureFile(folder / finished.labels)
         summary = TrainingSummary(
             record=finished.record,

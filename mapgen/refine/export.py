@@ -93,7 +93,7 @@ class RepairedLabels:
             if seen
             else None
         )
-        if seen and all(verdict.set_aside for _, verdict in seen):
+        if seen and all(verdict.set_aside for _, verdict in seen) and _mostly_seen(label, seen):
             return self._with_provenance(label, "set_aside", NO_SHIFT, confidence)
         # The shift depends on the place alone, so roads that share a node still do afterwards.
         points = shapely.get_coordinates(
@@ -197,3 +197,9 @@ class RepairedLabels:
 
 def _same_building(one: Geometry, other: Geometry) -> bool:
     return bool(shapely.intersection(one, other).area > _SAME_BUILDING_SHARE * min(one.area, other.area))
+
+
+def _mostly_seen(road: Feature, seen: list[tuple[_Decided, Verdict]]) -> bool:
+    """One hidden stretch says little about the rest of a long road."""
+    windows = shapely.union_all([decided.patch.window.outline() for decided, _ in seen])
+    return bool(2 * shapely.intersection(road.geometry, windows).length >= road.geometry.length)

@@ -66,7 +66,8 @@ class Ground:
         """The weight of a patch's labels before there is a model to ask."""
         if self.looks_mapped(patch, kind):
             return 1.0
-        return 0.0 if any(self.surveys[patch.key].labelled_share.values()) else _EMPTY_GROUND_TRUST
+        roadless = "road" in self.kinds and not any(self.surveys[patch.key].labelled_share.values())
+        return _EMPTY_GROUND_TRUST if roadless else 0.0
 
     def validation_cases(self) -> list[tuple[Patch, list[Kind]]]:
         """Patches with the classes that they can judge. Unmapped ones would count right answers as wrong."""
@@ -134,7 +135,7 @@ def prepare_ground(
         raise InputError(
             failures[0]
             if failures
-            else "The imagery has no valid pixels to train on. Check its nodata value."
+            else "The imagery is blank or too small to train on. Check its size and its nodata value."
         )
 
     mapped_share: dict[Kind, float] = {}
@@ -148,6 +149,10 @@ def prepare_ground(
         )
     labelled = [any(surveys[patch.key].labelled_share.values()) for patch in patches]
     patches = split_by_ground(patches, labelled, settings.validation_share)
-    if not any(patch.validation for patch in patches):
-        log.warning("The labelled ground is too small to hold any out, so scores come from training ground.")
-    return Ground(patches, pixels, labels, surveys, mapped_share, failures, settings)
+    ground = Ground(patches, pixels, labels, surveys, mapped_share, failures, settings)
+    for kind in ground.kinds:
+        if not any(patch.validation and ground.looks_mapped(patch, kind) for patch in patches):
+            log.warning(
+                "Too little ground has %ss to hold any out, so their scores come from training ground.", kind
+            )
+    return ground

@@ -67,7 +67,10 @@ class Loop:
         rounds: list[_Round] = []
         records: list[RoundRecord] = []
         reason = None
-        for plan in plan_rounds(self.training, self.refine, from_model=self.from_model):
+        knows_all = self.from_model and all(
+            getattr(self.start.card.thresholds, kind) < 1 for kind in self.ground.kinds
+        )
+        for plan in plan_rounds(self.training, self.refine, from_model=knows_all):
             started = time.monotonic()
             rounds.append(self._round(plan, rounds[-1] if rounds else None))
             records.append(self._record(rounds[-1], time.monotonic() - started))
@@ -87,6 +90,12 @@ class Loop:
     def _round(self, plan: RoundPlan, previous: _Round | None) -> _Round:
         folder, name = self._folder_of(plan.number), f"Round {plan.number}"
         teacher = previous.unet if previous else Scored(self.start, Validation())
+        if not previous and plan.min_completeness is not None:
+            # The starting model competes as it is, with its own thresholds.
+            teacher = Scored(self.start, self._score(self.start.network, folder / "start.json").validation)
+            return _Round(
+                plan, self._label(name, folder, teacher, None, plan.min_completeness), teacher, None
+            )
         cyclegan = self._train_cyclegan(plan, previous) if previous and plan.cyclegan_steps else None
         labelling = self._label(name, folder, teacher, cyclegan, plan.min_completeness)
         # The generator is the teacher trained on, so going on from it wastes none of the CycleGAN's steps.

@@ -19,7 +19,7 @@ class RoundPlan:
     unet_steps: int
     cyclegan_steps: int
     learning_rate: float
-    # Patches that are less complete stay unknown. None in round 0, which corrects nothing.
+    # Patches that are less complete stay unknown. None where there is no model yet to correct labels.
     min_completeness: float | None
 
 
@@ -40,7 +40,11 @@ def plan_rounds(training: TrainingSettings, refine: RefineSettings, *, from_mode
             * (_FINE_TUNING_RATE if from_model else 1)
             * (1 - 0.7 * start / training.steps)
         )
-        completeness = _FIRST_MIN_COMPLETENESS * (rounds - number) / max(1, rounds - 1) if number else None
+        completeness = (
+            _FIRST_MIN_COMPLETENESS * min(1, (rounds - number) / max(1, rounds - 1))
+            if number or not first_share
+            else None
+        )
         plans.append(RoundPlan(number, end - start - cyclegan_steps, cyclegan_steps, rate, completeness))
     return plans
 

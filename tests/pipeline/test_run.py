@@ -77,3 +77,8 @@ def test_bad_input_is_refused_before_training(inputs, change, message):
     with pytest.raises(InputError, match=message):
         mapgen.train(QUICK, **{"init": "random"} | inputs | change)
     assert not list(inputs["out"].glob("work/training-*"))
+
+
+def test_training_does_not_replace_the_model_that_it_starts_from(inputs):
+    with pytest.raises(InputError, match="another --out"):
+        mapgen.train(QUICK, init=colour_model(inputs["out"] / "model"), **inputs)

@@ -10,12 +10,12 @@ from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.labels.read import read_labels
-from mapgen.networks.card import BUILDING
-from mapgen.networks.model import load_model
+from mapgen.networks.card import BUILDING, Thresholds
+from mapgen.networks.model import Model, load_model
 from mapgen.refine.export import RepairedLabels
 from mapgen.refine.ground import prepare_ground
 from mapgen.refine.labelling import Labelling, Scored
-from mapgen.refine.validation import Validation
+from mapgen.refine.validation import ClassScore, Validation
 from mapgen.training.batches import BUILDING_WEIGHT, ROAD_WEIGHT
 from tests.support.models import colour_model
 from tests.support.scenes import GRID
@@ -40,7 +40,7 @@ def teacher(tmp_path_factory):
 
 @pytest.fixture
 def repair(tmp_path, teacher):
-    def run(shapes, *, min_completeness=0.0, second=None, **shift):
+    def run(shapes, *, min_completeness=0.0, teacher=teacher, second=None, **shift):
         if not (tmp_path / "imagery").exists():
             write_village(tmp_path / "imagery" / "village.tif")
         mosaic, given = (
@@ -168,3 +168,18 @@ def test_labels_on_blank_ground_alone_are_refused(repair, tmp_path):
     write_village(tmp_path / "imagery" / "village.tif", mask=mask)
     with pytest.raises(InputError, match="nothing to learn from"):
         repair(HOUSES[:2])
+
+
+def test_a_timid_model_still_adds_houses(repair, teacher):
+    timid = teacher.model.copy()
+    timid.network.head.weight.data *= 0.48
+    card = timid.card.model_copy(update={"thresholds": Thresholds(building=0.05)})
+    usual = ClassScore(agreement=1, iou=1, threshold=0.05, usual=0.25)
+    scored = Scored(Model(card, timid.network), Validation(classes={"building": usual}))
+    assert len(labels_of(repair(HOUSES[:7], teacher=scored), "building", "added")) == 2
+
+
+def test_without_road_labels_unlabelled_ground_is_unknown(repair, tmp_path):
+    write_village(tmp_path / "imagery" / "wide.tif", shape=(256, 900))
+    ground = repair(HOUSES).ground
+    assert sorted(ground.first_trust(patch, "building") for patch in ground.patches) == [0, 0, 1]

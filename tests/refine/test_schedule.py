@@ -25,7 +25,9 @@ def test_each_round_takes_in_more_ground_and_the_last_takes_all():
 
 
 def test_a_trained_model_meets_no_uncorrected_labels():
-    assert plans(2, 1000, from_model=True)[0].unet_steps == 0
+    first = plans(2, 1000, from_model=True)[0]
+    assert first.unet_steps == 0
+    assert first.min_completeness > 0
 
 
 def test_the_cyclegan_runs_unless_it_is_turned_off():
