@@ -1,6 +1,6 @@
 """The image's entry point. It works in the current folder, on `data` and `out`.
 
-batch [FLAGS]    map `data` into `out`, or run the demo if there is no data; FLAGS alone mean the same
+batch [FLAGS]    map `data` into `out`, or run the demo if nothing names a place; FLAGS alone mean the same
 api [FLAGS]      serve the map in `out`, or else the imagery in `data`, or else only uploads
 PROGRAM ...      one of PROGRAMS
 anything else    the arguments of `mapgen`
@@ -11,9 +11,13 @@ import shlex
 import sys
 from pathlib import Path
 
+from mapgen.errors import InputError, LimitError
+from mapgen.imagery.discover import find_rasters
+
 DATA, OUT = Path("data"), Path("out")
 PROGRAMS = ("mapgen", "dask", "torchrun", "horovodrun", "python", "sh")
 OSM_ENDINGS = (".pbf", ".osm", ".osm.gz", ".osm.bz2")
+PLACE_FLAGS = ("--bbox", "--area", "--imagery")
 
 
 def become_owner(reference: Path) -> None:
@@ -33,7 +37,14 @@ def data_files() -> list[Path]:
     return sorted(path for path in DATA.rglob("*") if not path.is_dir() and not path.name.startswith("."))
 
 
-def batch() -> list[str]:
+def has_imagery() -> bool:
+    try:
+        return bool(find_rasters([DATA]))
+    except InputError as error:
+        return isinstance(error, LimitError)  # which mapgen then reports
+
+
+def batch(flags: list[str]) -> list[str]:
     named = os.environ.get("MAPGEN_RECIPE")
     files = data_files()
     recipes = [str(path) for path in files if path.parent == DATA and path.suffix in (".yaml", ".yml")]
@@ -44,15 +55,17 @@ def batch() -> list[str]:
         sys.exit(2)
     if named or recipes:
         return ["run", named or recipes[0]]
+    has_place = any(flag.partition("=")[0] in PLACE_FLAGS for flag in flags)
+    imagery = [] if has_place and not has_imagery() else [str(DATA)]
     if osm := [f"--osm={path}" for path in files if path.name.lower().endswith(OSM_ENDINGS)]:
-        return ["run", "--imagery", str(DATA), *osm]
-    return ["predict", str(DATA)] if files else ["demo"]
+        return ["run", *(["--imagery", *imagery] if imagery else []), *osm]
+    return ["predict", *imagery] if files or has_place else ["demo"]
 
 
 def api() -> list[str]:
     if (OUT / "map.gpkg").is_file():
         return ["serve", str(OUT)]
-    return ["serve", "--imagery", str(DATA)] if data_files() else ["serve"]
+    return ["serve", "--imagery", str(DATA)] if has_imagery() else ["serve"]
 
 
 def command(arguments: list[str]) -> list[str]:
@@ -60,7 +73,7 @@ def command(arguments: list[str]) -> list[str]:
     if first.startswith("-") and first != "--help":
         first, rest = "batch", arguments  # `docker compose run batch FLAGS` replaces the whole command
     if first == "batch":
-        return ["mapgen", *batch(), "--out", str(OUT), *rest]
+        return ["mapgen", *batch(rest), "--out", str(OUT), *rest]
     if first == "api":
         return ["mapgen", *api(), *rest]
     return arguments if first in PROGRAMS else ["mapgen", first, *rest]

@@ -19,6 +19,7 @@ from mapgen.errors import ClusterError, InputError
 Item = TypeVar("Item")
 
 CONNECT_TIMEOUT_S = 20.0
+PROBE_TIMEOUT_S = 5.0
 # Long enough for a batch queue or an autoscaler to bring workers.
 NO_WORKERS_TIMEOUT_S = 900.0
 _TASKS_PER_THREAD = 4
@@ -60,9 +61,9 @@ def local_cluster(workers: int, *, threads_each: int = 1) -> Iterator[Client]:
 
 
 @contextmanager
-def remote_cluster(address: str) -> Iterator[Client]:
+def remote_cluster(address: str, *, timeout_s: float | None = None) -> Iterator[Client]:
     try:
-        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        client = Client(address, timeout=timeout_s or CONNECT_TIMEOUT_S, set_as_default=False)
     except ValueError as error:
         raise InputError(f"{address} is not a scheduler's address. Give one like tcp://host:8786.") from error
     except (OSError, RuntimeError) as error:
@@ -71,6 +72,12 @@ def remote_cluster(address: str) -> Iterator[Client]:
         ) from error
     with client:
         yield client
+
+
+def check_scheduler(address: str) -> None:
+    """Fail before long work starts if no scheduler answers."""
+    with remote_cluster(address, timeout_s=PROBE_TIMEOUT_S):
+        pass
 
 
 def stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:

@@ -1,10 +1,11 @@
 """Grids, coordinate systems and features."""
 
 from mapgen.geo.crs import LONLAT, Bounds, pinned, reproject, transformer, utm_crs, zone_of, zone_strip
-from mapgen.geo.feature import KINDS, Feature, Kind, Value
+from mapgen.geo.feature import DECIMALS, KINDS, Feature, Kind, Value
 from mapgen.geo.grid import Grid, Window
 
 __all__ = [
+    "DECIMALS",
     "KINDS",
     "LONLAT",
     "Bounds",

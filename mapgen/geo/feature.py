@@ -8,6 +8,8 @@ from shapely import Geometry
 Kind = Literal["building", "road"]
 KINDS: tuple[Kind, Kind] = ("building", "road")
 
+DECIMALS = 7  # of a published coordinate: about a centimetre
+
 Value = str | int | float | bool | None
 
 

@@ -1,6 +1,5 @@
 """From files to Images: each is opened once, and what cannot be mapped is named with the reason."""
 
-import hashlib
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from pathlib import Path, PurePath
 from urllib.parse import unquote
 
 import numpy as np
+import shapely
 from rasterio.io import DatasetReader
 
 from mapgen.config.network import redact
@@ -23,10 +23,9 @@ from mapgen.imagery.handles import Handles
 from mapgen.imagery.image import Image
 from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
 from mapgen.progress import track
+from mapgen.store.files import fingerprint
 
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+_DEGREE_M = 111_000
 
 
 def describe_all(
@@ -35,7 +34,7 @@ def describe_all(
     """The images, and each other file with the reason. Raises an InputError if no file can be used."""
     images: list[Image] = []
     refused: list[tuple[str, InputError]] = []
-    in_vrts: set[str] = set()
+    in_vrts: dict[str, list[Image]] = {}
     with track("Opening imagery", len(locations)) as update:
         for done, location in enumerate(locations, 1):
             try:
@@ -43,20 +42,29 @@ def describe_all(
                     location, partial(_describe, location, handles, bands)
                 )
                 images.append(image)
-                in_vrts.update(sources)
+                for source in sources:
+                    in_vrts.setdefault(source, []).append(image)
             except InputError as error:
                 refused.append((_public(location), error))
             except GDAL_ERRORS as error:
                 refused.append((_public(location), InputError(_why_unreadable(location, error))))
             update(done)
     # A VRT stands for its files, whose bands and coordinate system it may correct.
-    images = [image for image in images if image.uri not in in_vrts]
+    images = [
+        image for image in images if not any(_stands_for(vrt, image) for vrt in in_vrts.get(image.uri, ()))
+    ]
     refused = [entry for entry in refused if entry[0] not in in_vrts]
     if refused and not images:
         uri, first = refused[0]
         others = f" The other {len(refused) - 1} cannot be used either." if len(refused) > 1 else ""
         raise type(first)(f"Cannot use {uri}: {first}{others}")
     return _with_unique_ids(images), [(uri, str(error)) for uri, error in refused]
+
+
+def _stands_for(vrt: Image, source: Image) -> bool:
+    """False for a clip. A source that lies elsewhere altogether is one whose place the VRT corrects."""
+    reach = shapely.buffer(vrt.footprint, 2 * vrt.resolution_m / _DEGREE_M, join_style="mitre")
+    return bool(reach.covers(source.footprint) or reach.disjoint(source.footprint))
 
 
 def check_download(path: Path) -> str | None:
@@ -102,7 +110,7 @@ def _describe(location: str, handles: Handles, bands: Bands | None) -> tuple[Ima
         date = flight_date(dataset.tags() | ({} if alone else dataset.tags(ns="IMAGERY")), name)
         files = dataset.files if dataset.driver == "VRT" else [uri]
         header = (crs, dataset.transform[:6], dataset.shape, dataset.dtypes, dataset.nodata)
-    version = digest(header, [_stamp(file) for file in files])
+    version = fingerprint(header, [_stamp(file) for file in files])
     image = Image(name, uri, date, footprint, resolution_m, version, None if uri == location else location)
     return image, {os.path.normpath(file) for file in files[1:]}
 

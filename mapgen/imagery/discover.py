@@ -88,8 +88,8 @@ def _walk(folder: Path, seen: set[Path], *, depth: int) -> Iterator[str]:
         raise LimitError(f"{folder} lies over {MAX_FOLDER_DEPTH} folders deep, the limit. Name it directly.")
     entries = _entries(folder)
     names = {entry.name.lower() for entry in entries}
-    if depth and "run.json" in names and names & {"report.html", "work"}:
-        return  # an earlier map of this imagery, whose project refers to the same pixels
+    if depth and "run.json" in names:  # an earlier map, which may lie beside its imagery
+        entries = [entry for entry in entries if entry.name != "work"]
     for entry in entries:
         if not entry.is_dir():
             yield from _rasters_in(entry, names)

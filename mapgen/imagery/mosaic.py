@@ -20,12 +20,13 @@ from mapgen.geo.area import describe_bounds, swap_hint
 from mapgen.imagery.access import Access
 from mapgen.imagery.bands import looks_infrared, parse_bands
 from mapgen.imagery.dates import precedence
-from mapgen.imagery.describe import describe_all, digest
+from mapgen.imagery.describe import describe_all
 from mapgen.imagery.discover import find_rasters, is_url
 from mapgen.imagery.ground import Ground, enclose
 from mapgen.imagery.handles import Handles
 from mapgen.imagery.image import Image
 from mapgen.imagery.reader import Reader
+from mapgen.store.files import fingerprint
 
 # Bounds the memory that resampling takes beside the result.
 _PIECE_PX = 1024
@@ -122,7 +123,9 @@ class Mosaic:
 
     def _fingerprint(self, images: Iterable[Image], area: Geometry | None) -> str:
         contents = [(image.id, image.version, image.date) for image in images]
-        return digest(contents, self._reader.bands, None if area is None else shapely.normalize(area).wkb)
+        return fingerprint(
+            contents, self._reader.bands, None if area is None else shapely.normalize(area).wkb
+        )
 
 
 def open_mosaic(

@@ -7,12 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from mapgen.geo import Feature, Grid, Kind, Value
+from mapgen.geo import DECIMALS, Feature, Grid, Kind, Value
 from mapgen.imagery.image import Image
 from mapgen.vectorize.arrays import Floats, Shapes
 from mapgen.vectorize.buildings import largest_polygon
-
-_DECIMALS = 7  # about a centimetre
 
 
 class Origin(NamedTuple):
@@ -29,7 +27,7 @@ def building_features(
 ) -> list[Feature]:
     polygons = _rounded(grid.to_lonlat(polygons_m))
     for index in np.flatnonzero(~shapely.is_valid(polygons)):  # rounding closed a narrow place
-        snapped = shapely.set_precision(largest_polygon(polygons[index]), 10.0**-_DECIMALS)
+        snapped = shapely.set_precision(largest_polygon(polygons[index]), 10.0**-DECIMALS)
         polygons[index] = _rounded(largest_polygon(snapped))
     measures = [{"area_m2": area} for area in shapely.area(polygons_m).round(1).tolist()]
     return _features("building", shapely.orient_polygons(polygons), confidence, origins, measures)
@@ -50,13 +48,13 @@ def road_features(
 
 
 def _rounded(shapes: Shapes) -> Shapes:
-    rounded: Shapes = shapely.transform(shapes, lambda xy: xy.round(_DECIMALS))
+    rounded: Shapes = shapely.transform(shapes, lambda xy: xy.round(DECIMALS))
     return rounded
 
 
 def _node_ids(lonlat: Floats) -> list[str]:
     """The position itself, so that two nodes never have one id."""
-    steps = np.rint((lonlat + np.array([180, 90])) * 10**_DECIMALS).astype(np.int64)
+    steps = np.rint((lonlat + np.array([180, 90])) * 10**DECIMALS).astype(np.int64)
     return [f"n{east:08x}{north:08x}" for east, north in steps.tolist()]
 
 

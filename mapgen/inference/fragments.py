@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import cv2
 import numpy as np
@@ -10,6 +9,7 @@ import shapely
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Feature, Window
+from mapgen.imagery.ground import enclose
 from mapgen.inference.features import Origin, building_features
 from mapgen.networks.card import Thresholds
 from mapgen.vectorize.arrays import Bytes, components
@@ -68,7 +68,7 @@ def join_fragments(
     """Outline the buildings that are whole, and hand back the fragments of those that reach the front."""
     whole, waiting = [], []
     for group in _groups(fragments):
-        box = _around(group)
+        box = enclose(fragment.window for fragment in group)
         if max(box.shape) > MAX_BUILDING_PX:
             whole += [(fragment.window, [fragment]) for fragment in group]
         elif box.row + box.height >= front_row:
@@ -91,17 +91,6 @@ def _groups(fragments: Sequence[Fragment]) -> list[list[Fragment]]:
     for fragment, number in zip(fragments, group.tolist(), strict=True):
         groups[number].append(fragment)
     return groups
-
-
-def _around(group: list[Fragment]) -> Window:
-    def both(one: Window, other: Window) -> Window:
-        col, row = min(one.col, other.col), min(one.row, other.row)
-        right = max(one.col + one.width, other.col + other.width)
-        return Window(
-            one.grid, col, row, right - col, max(one.row + one.height, other.row + other.height) - row
-        )
-
-    return reduce(both, (fragment.window for fragment in group))
 
 
 # A fragment, and the column and row of a sheet at which it is pasted.

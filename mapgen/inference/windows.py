@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mapgen.geo import Window
-from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic, Pixels
 from mapgen.networks.card import ModelCard
 from mapgen.networks.predictor import Predictor
@@ -27,9 +26,9 @@ class View:
         return self.core.slices(self.pixels.window)
 
 
-def frame(card: ModelCard, mosaic: Mosaic, square: Window, image: Image | None = None) -> Window | None:
+def frame(card: ModelCard, mosaic: Mosaic, square: Window) -> Window | None:
     """The pixels to read for a square of the lattice, if any imagery may lie on it."""
-    extent = mosaic.extent(square.expand(card.halo_px), image=image)
+    extent = mosaic.extent(square.expand(card.halo_px))
     return extent.snap(card.stride_px) if extent and extent.intersection(square) else None
 
 
@@ -52,22 +51,3 @@ def predict_views(predictor: Predictor, views: Sequence[View]) -> Iterator[tuple
             for index, view in enumerate(batch):
                 rgb[index], valid[index] = view.pixels.rgb, view.pixels.valid
             yield from zip(batch, predictor(rgb, valid), strict=False)
-
-
-def predict_window(
-    predictor: Predictor, mosaic: Mosaic, window: Window, *, image: Image | None = None
-) -> tuple[Pixels, Bytes]:
-    """The pixels of any window and their (3, H, W) probabilities, from the mosaic or from one image."""
-    views = []
-    for square in window.cells(predictor.card.window_px):
-        seen = frame(predictor.card, mosaic, square, image)
-        if seen and seen.intersection(window) and (view := view_of(square, mosaic.read(seen, image=image))):
-            views.append(view)
-    rgb, probabilities = np.zeros((2, 3, *window.shape), np.uint8)
-    valid, source = np.zeros(window.shape, np.bool_), np.full(window.shape, -1, np.int32)
-    for view, answer in predict_views(predictor, views):
-        if part := view.core.intersection(window):
-            here, there = part.slices(window), part.slices(view.pixels.window)
-            rgb[:, *here], probabilities[:, *here] = view.pixels.rgb[:, *there], answer[:, *there]
-            valid[here], source[here] = view.pixels.valid[there], view.pixels.source[there]
-    return Pixels(window, rgb, valid, source), probabilities

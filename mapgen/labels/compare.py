@@ -28,13 +28,16 @@ class Comparison:
 
 
 def compare_features(
-    found: FeatureFile, reference: FeatureFile, coverage: Coverage, folder: Path
+    found: FeatureFile, reference: FeatureFile, coverage: Coverage, folder: Path, *, is_extract: bool = False
 ) -> Comparison:
-    """Compare block by block, keeping the results in `folder`."""
+    """Compare block by block, keeping the results in `folder`.
+
+    `is_extract` says that the reference was read from OSM's own formats, which hold both classes.
+    """
     is_osm = any(is_from_osm(feature) for kind in KINDS for feature in islice(reference.read(kind), 100))
-    # Where OSM has no buildings, every building is new. A county's centrelines say nothing about buildings.
+    # Where an extract has no buildings, every building is new. A layer of roads says nothing about them.
     present = tuple(kind for kind in KINDS if reference.count(kind))
-    kinds = KINDS if is_osm or not present else present
+    kinds = KINDS if is_extract or not present else present
 
     results = chain.from_iterable(
         _compare(kind, blocks(kind, found, reference, coverage), found, reference)

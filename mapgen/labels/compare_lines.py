@@ -8,11 +8,11 @@ import shapely
 from numpy.typing import NDArray
 from shapely import Geometry
 
+from mapgen.geo import DECIMALS
 from mapgen.store.files import fingerprint
 
 Floats = NDArray[np.float64]
 
-_DECIMALS = 7
 _VERTEX_GAP_M = 0.1  # a cut replaces any vertex that is closer than this
 
 
@@ -44,7 +44,7 @@ class Line:
             return self
         inner = (self.stations_m > start_m + _VERTEX_GAP_M) & (self.stations_m < end_m - _VERTEX_GAP_M)
         stations_m = np.concatenate([[start_m], self.stations_m[inner], [end_m]])
-        return Line(self._interpolate(self.lonlat, stations_m).round(_DECIMALS), self.at(stations_m))
+        return Line(self._interpolate(self.lonlat, stations_m).round(DECIMALS), self.at(stations_m))
 
     def _interpolate(self, coordinates: Floats, stations_m: Floats) -> Floats:
         return np.column_stack([np.interp(stations_m, self.stations_m, axis) for axis in coordinates.T])

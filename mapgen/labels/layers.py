@@ -27,7 +27,14 @@ _ROAD_FIELDS = (
     "width_m",
     "optional",
 )
-_LABEL_LAYER = re.compile(r"build|bldg|footprint|structure|house|road|street|highway|cent(er|re)_?line", re.I)
+_LINES, _POLYGONS = 1, 2  # their dimensions
+_WORD = re.compile(r"[A-Z]{2,}s\b|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_BUILDING_NAME = re.compile(r"\b((building|bldg)(footprint|outline)?|footprint|structure|house)s?\b")
+_ROAD_NAME = re.compile(r"\b(road|roadway|street|highway|(road|street)?cent(er|re) ?line)s?\b")
+_OTHER_LINES = re.compile(r"\b(rail|railroad|railway|stream|river|trail|sidewalk)s?\b")
+# In a map of our own, these are what the imagery does not show, and a second copy of the roads.
+_OWN_EXTRAS = ("unconfirmed_buildings", "unconfirmed_roads", "roads_as_found")
+_ONEWAY_OF_GEOFABRIK = {"F": "yes", "T": "-1", "B": "no"}
 # GDAL keeps the tags that have no column of their own as "key"=>"value",...
 _OTHER_TAG = re.compile(r'(?:^|,)"([\w:]+)"=>"((?:[^"\\]|\\.)*)"')
 _PATHS = ("footway", "path", "cycleway", "steps", "pedestrian", "proposed", "construction")
@@ -39,24 +46,36 @@ def read_layers(
 ) -> Iterator[Shape]:
     """Stream the shapes near the ground from an unpacked file. `name` is for messages."""
     with open_layers(path, name=name, layer=layer) as layers:
-        for chosen in layers if layer or len(layers) == 1 else _label_layers(layers, name):
-            yield from _shapes(chosen, rules, search)
+        if layer or len(layers) == 1:
+            chosen = dict.fromkeys(layers, frozenset({_LINES, _POLYGONS}))
+        else:
+            chosen = _label_layers(layers, name)
+        for one, dimensions in chosen.items():
+            yield from _shapes(one, dimensions, rules, search)
 
 
-def _label_layers(layers: list[Layer], name: str) -> list[Layer]:
+def _label_layers(layers: list[Layer], name: str) -> dict[Layer, frozenset[int]]:
     """Parcels and lakes are polygons too, so among several layers only those that say what they are count."""
-    chosen = [
-        layer
-        for layer in layers
-        if _LABEL_LAYER.search(layer.name) or layer.fields.keys() & {"building", "highway"}
-    ]
+    chosen = {layer: dimensions for layer in layers if (dimensions := _promised(layer))}
     if not chosen:
         raise several_layers(name, layers)
     log.info("Reading the layers %s of %s.", ", ".join(layer.name for layer in chosen), name)
     return chosen
 
 
-def _shapes(layer: Layer, rules: LabelRules, search: Search) -> Iterator[Shape]:
+def _promised(layer: Layer) -> frozenset[int]:
+    """The dimensions of the labels that a layer's name or columns announce."""
+    if layer.name in _OWN_EXTRAS:
+        return frozenset()
+    words = " ".join(_WORD.findall(layer.name.replace("_", " "))).lower()
+    announced = {
+        _POLYGONS: "building" in layer.fields or _BUILDING_NAME.search(words),
+        _LINES: "highway" in layer.fields or (_ROAD_NAME.search(words) and not _OTHER_LINES.search(words)),
+    }
+    return frozenset(dimension for dimension, says in announced.items() if says)
+
+
+def _shapes(layer: Layer, dimensions: frozenset[int], rules: LabelRules, search: Search) -> Iterator[Shape]:
     highways = {*rules.road_widths_m, *_PATHS}
     # Geofabrik's Shapefiles call it fclass.
     road_field = next((field for field in ("highway", "fclass") if _holds(layer, field, highways)), None)
@@ -73,7 +92,10 @@ def _shapes(layer: Layer, rules: LabelRules, search: Search) -> Iterator[Shape]:
             found = True
             tags = _tags(record, road_field)
             own_id = next((tags[field] for field in _ID_FIELDS if field in tags), str(record.number))
-            if shapely.get_dimensions(record.geometry) == 2:
+            dimension = int(shapely.get_dimensions(record.geometry))
+            if dimension and dimension not in dimensions:  # points are counted later
+                search.skipped["polygons among roads, or lines among buildings"] += 1
+            elif dimension == _POLYGONS:
                 yield Shape(own_id, record.geometry, tags, tagged_buildings or "highway" in tags)
             else:
                 # In a map of our own, only the roads that OSM has carry its tags.
@@ -103,6 +125,8 @@ def _tags(record: Record, road_field: str | None) -> dict[str, str]:
     else:
         # Without OSM's tags, nothing says whether a width is in feet or in metres.
         tags.pop("width", None)
+    if road_field == "fclass" and "oneway" in tags:
+        tags["oneway"] = _ONEWAY_OF_GEOFABRIK.get(tags["oneway"], tags["oneway"])
     if not is_yes(tags.get("tunnel", "yes")):
         del tags["tunnel"]
     return tags

@@ -34,6 +34,8 @@ class LabelFile:
     skipped: dict[str, int]
     # Of what the files hold, near or not. It is complete only when nothing was near.
     extent: Bounds | None
+    # Whether any file was in one of OSM's own formats, which hold both classes.
+    is_extract: bool
 
 
 def read_labels(specs: Sequence[str], *, near: Geometry, rules: LabelRules, path: Path) -> LabelFile:
@@ -52,7 +54,7 @@ def read_labels(specs: Sequence[str], *, near: Geometry, rules: LabelRules, path
                 log.warning("%s has no buildings or roads near the imagery.", file)
 
     written = FeatureFile.write(path, _without_twins(features(), search.skipped))
-    return LabelFile(written, dict(sorted((+search.skipped).items())), search.extent)
+    return LabelFile(written, dict(sorted((+search.skipped).items())), search.extent, search.met_extract)
 
 
 def require_labels(labels: LabelFile, specs: Sequence[str], near: Geometry) -> None:
@@ -80,6 +82,7 @@ def _shapes(file: Path, layer: str | None, rules: LabelRules, search: Search) ->
         if extracts and layer:
             raise InputError(f"{file} is OSM, which has no layers. Leave out `:{layer}`.")
         for extract, form in extracts.items():
+            search.met_extract = True
             yield from read_osm(extract, form, name=str(file), rules=rules, search=search)
         if not extracts:
             yield from read_layers(plain, name=str(file), layer=layer, rules=rules, search=search)

@@ -32,6 +32,7 @@ class Search:
         shapely.prepare(self._ground)
         self.bounds: Bounds = self._ground.bounds
         self.skipped: Counter[str] = Counter()
+        self.met_extract = False
         self._seen: Bounds = (math.inf, math.inf, -math.inf, -math.inf)
 
     @property

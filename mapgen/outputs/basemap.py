@@ -129,6 +129,11 @@ def _virtual_raster(headers: list[_Header], wkt: str, out: Path, *, relative: bo
 def _link(uri: str, out: Path, *, relative: bool) -> tuple[str, bool]:
     """The path as the virtual raster names it, and whether that is relative to the output folder."""
     if is_url(uri):
+        scheme, _, rest = uri.partition("://")
+        if uri.startswith("/"):  # already in GDAL's own form
+            return uri, False
+        if scheme.lower() in ("s3", "gs", "az"):
+            return f"/vsi{scheme.lower()}/{rest}", False
         # GDAL can ask Planetary Computer for a token whenever it needs one.
         signed = (urlsplit(uri).hostname or "").endswith(".blob.core.windows.net")
         return (

@@ -11,10 +11,9 @@ import shapely
 from numpy.typing import NDArray
 from shapely import Geometry
 
-from mapgen.geo import Value
+from mapgen.geo import DECIMALS, Value
 from mapgen.store.files import atomic
 
-DECIMALS = 7  # about a centimetre
 OSM_CREDIT = "© OpenStreetMap contributors, ODbL 1.0 (openstreetmap.org/copyright)"
 
 _BATCH = 5000

@@ -9,7 +9,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from mapgen.errors import OutputError
-from mapgen.store.files import disk_full
+from mapgen.store.files import disk_full, held_open
+
+_STAGING = Path("work", "staging")
 
 
 @contextmanager
@@ -19,7 +21,7 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
     A name, or a match of a pattern, that the block does not write is removed, because it would belong to
     another run. The caller holds the folder's lock.
     """
-    root = out / "work" / "staging"
+    root = out / _STAGING
     new, old = root / "new", root / "old"
     try:
         _restore(out, old)  # after a run that was killed between two renames
@@ -32,7 +34,7 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
         _swap(out, new, old, [*sorted(matches), *owned])
         old.replace(root / "replaced")
     except PermissionError as error:
-        raise _held(error.filename or out) from error
+        raise held_open(error.filename or out) from error
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise disk_full(out) from error
@@ -42,6 +44,17 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
             shutil.rmtree(root, ignore_errors=True)
         with suppress(OSError):  # other stages keep their files there
             root.parent.rmdir()
+
+
+def finish_swap(out: Path, names: Sequence[str]) -> None:
+    """Move in the rest of a result whose swap was killed before its last file. The caller holds the lock."""
+    new, old = out / _STAGING / "new", out / _STAGING / "old"
+    # `old` is made only once every new file is whole.
+    if old.is_dir() and (new / names[-1]).exists() and not (out / names[-1]).exists():
+        for name in names:
+            if (new / name).exists():
+                _move(new / name, out / name)
+        old.replace(old.with_name("replaced"))
 
 
 def check_replaceable(out: Path, names: Iterable[str]) -> None:
@@ -56,7 +69,7 @@ def check_replaceable(out: Path, names: Iterable[str]) -> None:
             if path.suffix == ".gpkg":
                 _close_journal(path)
         except PermissionError as error:
-            raise _held(path) from error
+            raise held_open(path) from error
 
 
 def _close_journal(path: Path) -> None:
@@ -68,7 +81,7 @@ def _close_journal(path: Path) -> None:
             database.execute("PRAGMA journal_mode = DELETE")
             database.execute("BEGIN EXCLUSIVE")
     except sqlite3.OperationalError as error:
-        raise _held(path) from error
+        raise held_open(path) from error
     except sqlite3.DatabaseError:
         return  # not a database, so it has no log to apply
 
@@ -105,10 +118,3 @@ def _files_in(folder: Path) -> list[Path]:
 def _move(source: Path, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     source.replace(target)
-
-
-def _held(path: Path | str) -> OutputError:
-    return OutputError(
-        f"Cannot write {path}: it is read-only, or a program such as QGIS holds it open. "
-        "Close it and run the same command again."
-    )

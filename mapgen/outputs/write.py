@@ -9,6 +9,7 @@ from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo import Feature, Kind
+from mapgen.geo.vectors import split_spec
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.labels.compare import Comparison, is_from_osm
@@ -19,7 +20,7 @@ from mapgen.outputs.layers import PLURAL
 from mapgen.outputs.map_files import GEOPACKAGE_FILE, LAYER_FILES, write_map
 from mapgen.outputs.report import MapPictures, earlier_training_section, write_report
 from mapgen.outputs.report_training import training_section
-from mapgen.outputs.staging import check_replaceable, staged
+from mapgen.outputs.staging import check_replaceable, finish_swap, staged
 from mapgen.outputs.summary import TrainingSummary
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
@@ -30,11 +31,35 @@ REPORT_FILE = "report.html"
 # The record goes in last, so that it never describes files that are not there yet.
 _MAP_FILES = (*LAYER_FILES, REPORT_FILE, RUN_FILE)
 _LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
+_TRAINING_SETTINGS = ("training", "refine", "cluster")
 
 
 def check_outputs(out: Path) -> None:
-    """Fail before long work starts if another program holds one of the folder's files."""
+    """Fail before long work starts if a file that a run replaces is not ours, or another program holds it."""
+    finish_swap(out, _MAP_FILES)
+    if not (out / RUN_FILE).exists():
+        # Training saves its model and then its labels before there is a record.
+        for path in _replaced(out, with_labels=not (out / "model" / "model.json").exists()):
+            raise InputError(
+                f"A run would replace or delete {path}, and no {RUN_FILE} beside it says that mapgen "
+                "wrote it. Move it, or give another --out."
+            )
     check_replaceable(out, _MAP_FILES + _LABEL_FILES)
+
+
+def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:
+    """Refuse labels or an area that the run's own results would replace."""
+    replaced = _replaced(out, with_labels=trains)
+    for spec in (*recipe.osm, recipe.area):
+        if spec and spec != "auto" and any(map(split_spec(spec)[0].samefile, replaced)):
+            raise InputError(
+                f"{spec} is an input, and this run would replace it. Move it, or give another --out."
+            )
+
+
+def _replaced(out: Path, *, with_labels: bool) -> list[Path]:
+    named = (out / name for name in _MAP_FILES + (_LABEL_FILES if with_labels else ()))
+    return [path for path in (*named, *sorted(out.glob(BASEMAP_FILES))) if path.is_file()]
 
 
 def write_outputs(
@@ -105,11 +130,17 @@ def write_training_report(
 ) -> RunRecord:
     """Write `report.html` and `run.json` for training that made no map.
 
-    A map that the folder already holds stays, and so does its part of the record.
+    A map that the folder already holds stays, and so do its part of the record and its settings.
     """
-    record = record.model_copy(update={"training": training.record, "map": _earlier_map(out)})
+    earlier = _earlier_map(out)
+    record = record.model_copy(update={"training": training.record, "map": earlier.map if earlier else None})
     with staged(out, [REPORT_FILE, RUN_FILE]) as folder:
-        return _close(folder, record, settings, pictures=None, section=training_section(training, mosaic))
+        record = _close(folder, record, settings, pictures=None, section=training_section(training, mosaic))
+        if earlier and earlier.map:  # `compare` and `serve` go by the settings that the map was made with
+            own = {key: value for key, value in record.settings.items() if key in _TRAINING_SETTINGS}
+            record.settings = earlier.settings | own
+            _write_record(folder, record)
+        return record
 
 
 def _close(
@@ -122,13 +153,17 @@ def _close(
 ) -> RunRecord:
     """Add the record and the report to the staged files."""
     record = record.public()
-    (folder / RUN_FILE).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8", newline="\n")
+    _write_record(folder, record)
     files = [path.name for path in folder.iterdir()]
     files += ["labels", "model"] if record.training else []
     write_report(
         folder / REPORT_FILE, record, settings, pictures=pictures, training_section=section, files=files
     )
     return record
+
+
+def _write_record(folder: Path, record: RunRecord) -> None:
+    (folder / RUN_FILE).write_text(record.model_dump_json(indent=2) + "\n", encoding="utf-8", newline="\n")
 
 
 def _describe(image: Image) -> ImageRecord:
@@ -142,9 +177,9 @@ def _reference_name(record: RunRecord) -> str:
     return ", ".join(Path(name).name for name in names) or "OpenStreetMap"
 
 
-def _earlier_map(out: Path) -> MapRecord | None:
+def _earlier_map(out: Path) -> RunRecord | None:
     try:
-        return read_run(out).map if (out / GEOPACKAGE_FILE).exists() else None
+        return read_run(out) if (out / GEOPACKAGE_FILE).exists() else None
     except InputError:  # a record that cannot be read has nothing to keep
         return None
 

@@ -77,7 +77,7 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
 
         earlier = tuple(record.map.references)
         found = FeatureFile.write(work / "found.sqlite", _as_found(package, earlier))
-        comparison = compare_features(found, labels.features, coverage, work)
+        comparison = compare_features(found, labels.features, coverage, work, is_extract=labels.is_extract)
         kinds = comparison.kinds
         record.map.references |= dict.fromkeys(kinds, Path(spec).name)
         record.timings_s["comparing"] = round(time.monotonic() - started, 3)

@@ -22,7 +22,7 @@ def evaluate_map(
     folder: Path | str,
     *,
     reference: str | Path,
-    imagery: Sequence[str | Path],
+    imagery: str | Path | Sequence[str | Path],
     min_area_m2: float = 20.0,
     rules: LabelRules | None = None,
     bands: str | None = None,
@@ -35,7 +35,7 @@ def evaluate_map(
     folder, specs = Path(folder), [str(reference)]
     if not any((folder / f"{kind}s.geojson").is_file() for kind in KINDS):
         raise InputError(f"{folder} has no buildings.geojson or roads.geojson. Give the folder of a map.")
-    mosaic = open_mosaic(imagery, bands=bands)
+    mosaic = open_mosaic([imagery] if isinstance(imagery, str | Path) else imagery, bands=bands)
     for path, reason in mosaic.unreadable:
         raise InputError(f"Cannot score on {path}: {reason.rstrip('.')}. Replace that file or leave it out.")
     with closing(mosaic), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:

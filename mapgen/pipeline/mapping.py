@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from mapgen.batch.job import CellJob
 from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
-from mapgen.errors import InputError
+from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.labels.compare import compare_features
 from mapgen.networks.model import Model
 from mapgen.outputs.summary import TrainingSummary
-from mapgen.outputs.write import REPORT_FILE, check_outputs, write_outputs
+from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_outputs
 from mapgen.progress import timed
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
@@ -51,6 +51,7 @@ def map_imagery(
     """Map the imagery into the recipe's output folder, whose lock the caller holds."""
     if recipe.out is None:
         raise InputError("No output folder was given. Give one with --out.")
+    check_inputs(recipe, recipe.out, trains=training is not None)
     check_outputs(recipe.out)
     work, timings = recipe.out / "work" / "map", dict(timings or {})
     for leftover in work.glob("*.sqlite"):  # these are made anew, and a killed run leaves drafts of them
@@ -64,12 +65,15 @@ def map_imagery(
         coverage = Coverage.write(work / "coverage.sqlite", job.coverage())
         cpu_s = {**job.cpu_s, "stitching": time.thread_time() - started}
     timings |= {f"{stage}_cpu": seconds for stage, seconds in cpu_s.items()}
+    _refuse_if_all_failed(job, coverage)
     _notice_if_empty(found, coverage)
 
     comparison = None
     if labels is not None:
         with timed(timings, "comparing"):
-            comparison = compare_features(found, labels.features, coverage, work)
+            comparison = compare_features(
+                found, labels.features, coverage, work, is_extract=labels.is_extract
+            )
 
     skipped = labels.skipped if labels else None
     record = RunRecord.of(
@@ -86,9 +90,10 @@ def map_imagery(
             comparison=comparison,
             training=training,
         )
-    job.store.tidy()
     failures = [f"{path}: {reason}" for path, reason in mosaic.unreadable]
     failures += [f"Cell {cell.key}: {error}" for cell, error in sorted(job.failures.items())]
+    if not failures:  # until then, the cells of earlier settings may be the only good ones
+        job.store.tidy()
     return MapResult(
         recipe.out,
         recipe.out / REPORT_FILE,
@@ -97,6 +102,14 @@ def map_imagery(
         [redact(failure) for failure in failures],
         timings,
     )
+
+
+def _refuse_if_all_failed(job: CellJob, coverage: Coverage) -> None:
+    if job.failures and not any(patch.status == "mapped" for patch in coverage.read()):
+        cell, error = min(job.failures.items())
+        raise SourceError(
+            f"No ground could be mapped, so no map was written or replaced. Cell {cell.key}: {redact(error)}"
+        )
 
 
 def _notice_if_empty(found: FeatureFile, coverage: Coverage) -> None:

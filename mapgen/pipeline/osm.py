@@ -38,6 +38,8 @@ class OpenLabels:
     skipped: dict[str, int]
     # Of the files' contents, the rules and the ground.
     fingerprint: str
+    # Whether any file was in one of OSM's own formats, which hold both classes.
+    is_extract: bool
 
 
 def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | None:
@@ -52,7 +54,7 @@ def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | 
     specs = [*given, *map(str, downloaded)]
     sources = [(_digests(path), layer) for path, layer in map(split_spec, specs)]
     name = fingerprint(sources, recipe.labels.model_dump(), hashlib.sha256(ground.wkb).hexdigest())
-    index, account = folder / f"labels-{name}.sqlite", folder / f"labels-{name}.json"
+    index, account = folder / f"labels-{name}.sqlite", folder / f"labels-{name}.account.json"
     # Training workers start together. One reads the files, and the others wait for its index.
     with FileLock(folder / f"labels-{name}.lock"):
         if not (index.exists() and account.exists()):
@@ -60,8 +62,9 @@ def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | 
             labels = read_labels(specs, near=ground, rules=recipe.labels, path=index)
             if not downloaded:  # what was downloaded lies in the right place, even if OSM has nothing there
                 require_labels(labels, specs, ground)
-            write_text(account, json.dumps(labels.skipped))
-    opened = OpenLabels(FeatureFile(index), json.loads(account.read_text(encoding="utf-8")), name)
+            write_text(account, json.dumps({"skipped": labels.skipped, "is_extract": labels.is_extract}))
+    facts = json.loads(account.read_text(encoding="utf-8"))
+    opened = OpenLabels(FeatureFile(index), facts["skipped"], name, facts["is_extract"])
     log.info(
         "Labels: %d buildings and %d roads%s.",
         opened.features.count("building"),

@@ -14,6 +14,7 @@ from mapgen.outputs.layers import PLURAL
 from mapgen.outputs.map_files import GEOPACKAGE_FILE
 from mapgen.service.source import About
 from mapgen.service.xyz import MARGIN_PX, Tile
+from mapgen.store.files import sqlite_uri
 from mapgen.store.run import MapRecord
 
 # A GeoPackage geometry is a header of 8 bytes, an envelope whose size the header gives, and WKB.
@@ -58,7 +59,7 @@ class FinishedMap:
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
         try:
-            with closing(sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            with closing(sqlite3.connect(sqlite_uri(self._path.absolute(), "mode=ro"), uri=True)) as database:
                 yield database
         except sqlite3.Error as error:
             raise InputError(f"Cannot read {self._path}: {error}. Make the map again.") from error

@@ -11,7 +11,7 @@ from pathlib import Path
 import shapely
 
 from mapgen.geo import Bounds, Feature, Kind
-from mapgen.store.files import atomic, disk_full
+from mapgen.store.files import atomic, disk_full, sqlite_uri
 
 _BATCH = 2000
 _SCHEMA = """
@@ -67,7 +67,7 @@ class FeatureFile:
 
     def _connect(self) -> closing[sqlite3.Connection]:
         # Immutable files need no locks, which network file systems get wrong.
-        uri = f"{self.path.absolute().as_uri()}?immutable=1"
+        uri = sqlite_uri(self.path.absolute(), "immutable=1")
         return closing(sqlite3.connect(uri, uri=True, check_same_thread=False))
 
     def _select(self, source: str, values: tuple[object, ...]) -> Iterator[Feature]:

@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from mapgen.errors import OutputError
 
@@ -23,10 +23,7 @@ def atomic(path: Path) -> Iterator[Path]:
             os.fsync(written.fileno())
         draft.replace(path)
     except PermissionError as error:
-        raise OutputError(
-            f"Cannot write {path}: it is read-only, or a program such as QGIS holds it open. "
-            "Close it and run the same command again."
-        ) from error
+        raise held_open(path) from error
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise disk_full(path) from error
@@ -38,6 +35,19 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def disk_full(path: Path) -> OutputError:
     return OutputError(f"Cannot write {path}: the disk is full. Free space and run the same command again.")
+
+
+def held_open(path: Path | str) -> OutputError:
+    return OutputError(
+        f"Cannot write {path}: it is read-only, or a program such as QGIS holds it open. "
+        "Close it and run the same command again."
+    )
+
+
+def sqlite_uri(absolute: PurePath, options: str) -> str:
+    """SQLite takes no host in a URI, so the server of a Windows share goes into the path."""
+    place = absolute.as_uri().removeprefix("file://")
+    return f"file://{place if place.startswith('/') else '//' + place}?{options}"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from importlib import metadata
@@ -18,6 +19,8 @@ from mapgen.store.history import TrainingRecord
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 
+# How Python keeps the bytes of a file name that is not UTF-8. JSON cannot hold them.
+_SURROGATES = re.compile("[\ud800-\udfff]")
 _LIBRARIES = ("mapgen", "torch", "segmentation-models-pytorch", "rasterio", "shapely", "pyproj", "pyogrio")
 
 
@@ -134,4 +137,4 @@ def _scrub(value: JsonValue) -> JsonValue:
         return {key: _scrub(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_scrub(item) for item in value]
-    return redact(value) if isinstance(value, str) else value
+    return _SURROGATES.sub("\ufffd", redact(value)) if isinstance(value, str) else value

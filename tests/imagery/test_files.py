@@ -286,3 +286,17 @@ def test_the_data_of_another_gdal_is_ignored(tmp_path):
     command = [sys.executable, "-c", program, path]
     result = subprocess.run(command, env=os.environ | stale, capture_output=True, text=True, check=False)
     assert (result.stdout.strip(), result.stderr) == (str(open_mosaic([path]).footprint.bounds), "")
+
+
+def test_imagery_beside_an_earlier_map_is_found(tmp_path):
+    write_raster(tmp_path / "town" / "a.tif", RGB)
+    for name in ("run.json", "report.html"):
+        (tmp_path / "town" / name).touch()
+    assert_shows_the_scene(tmp_path)
+
+
+def test_a_clip_does_not_stand_for_its_whole_tile(tmp_path):
+    clip = tmp_path / "clip.vrt"
+    rasterio.shutil.copy(write_raster(tmp_path / "tile.tif", RGB), clip, driver="VRT")
+    clip.write_bytes(clip.read_bytes().replace(b'rasterXSize="64"', b'rasterXSize="20"'))
+    assert {image.id for image in open_mosaic([tmp_path]).images} == {"clip", "tile"}

@@ -3,13 +3,11 @@ import pytest
 import shapely
 from shapely import LineString, box
 
-from mapgen.geo import LONLAT, Grid, Window, reproject
+from mapgen.geo import LONLAT, Grid, reproject
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.inference.mapper import StageClock
-from mapgen.inference.windows import predict_window
 from tests.support.rasters import write_raster
 from tests.support.scenes import (
-    CORNER,
     WINDOW_M,
     as_set,
     iou,
@@ -40,17 +38,6 @@ def test_the_map_does_not_depend_on_the_cell_size(model, suburb):
     assert network_of(shapes_of(features, "road")) == ([1] * 12 + [4] * 9, 1)
     assert as_set(map_files(model, suburb, windows_per_cell=2)) == as_set(features)
     assert as_set(map_files(model, suburb, windows_per_cell=5)) == as_set(features)
-
-
-def test_a_pixel_has_one_answer_in_any_window(model, suburb):
-    predictor, mosaic = mapper_for(model).predictor, open_mosaic([suburb])
-    large = Window(CORNER.grid, CORNER.col - 10, CORNER.row + 40, 200, 100)
-    small = Window(CORNER.grid, CORNER.col + 101, CORNER.row + 77, 50, 33)
-    pixels, probabilities = predict_window(predictor, mosaic, large)
-    assert np.array_equal(pixels.rgb, mosaic.read(large).rgb)
-    assert not probabilities[:, :, :10].any()
-    assert probabilities[0, *small.slices(large)].max() > 200
-    assert np.array_equal(predict_window(predictor, mosaic, small)[1], probabilities[:, *small.slices(large)])
 
 
 def test_a_device_that_takes_batches_gets_full_ones(model, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import shapely
 
-from mapgen.labels.compare import compare_features
+from mapgen.labels.compare import compare_features, is_from_osm
 from mapgen.store.coverage import Coverage, Patch
 from mapgen.store.features import FeatureFile
 from tests.support.maps import house, lonlat, metres, outline, road, way
@@ -23,6 +23,7 @@ def compare(tmp_path):
             FeatureFile.write(tmp_path / "reference", reference),
             Coverage.write(tmp_path / "coverage", patches),
             tmp_path,
+            is_extract=any(map(is_from_osm, reference)),
         )
         return list(result.features.read()), list(result.unconfirmed.read())
 

@@ -202,3 +202,20 @@ def test_one_damaged_feature_among_good_ones_is_read_or_counted(tmp_path):
     labels = read(tmp_path, path)
     assert sizes(labels) == ([120, 1200], [])
     assert labels.skipped == {"rows with a missing or unreadable geometry": 2}
+
+
+def test_layer_names_count_as_whole_words_and_for_their_own_geometry(tmp_path):
+    path, line, lot = tmp_path / "a.gpkg", shapely.LineString([(0, 0), (9, 0)]), shapely.box(0, 0, 99, 99)
+    layers = {"BuildingFootprints": [HOUSE, COURT], "RoadCenterLines": [STREET, ALLEY]}
+    layers |= {name: [line] for name in ("Railroads", "RailRoads2", "unconfirmed_roads", "roads_as_found")}
+    layers |= {name: [lot] for name in ("Infrastructure", "Road_ROW", "unconfirmed_buildings")}
+    for name, geometries in layers.items():
+        frame(*geometries).to_file(path, layer=name)
+    assert sizes(read(tmp_path, path)) == HAMLET_SIZES
+
+
+def test_geofabriks_one_way_codes_become_osms(tmp_path):
+    lines = [shapely.LineString([(0, y), (50, y)]) for y in range(3)]
+    frame(*lines, fclass=["primary"] * 3, oneway=list("FTB")).to_file(tmp_path / "roads.shp")
+    roads = read(tmp_path, tmp_path / "roads.shp").features.read()
+    assert [road.properties["oneway"] for road in roads] == ["yes", "-1", "no"]

@@ -163,3 +163,8 @@ def test_inputs_of_different_places_are_refused(evaluate, tmp_path):
         evaluate([far], TRUE_HOUSES)
     with pytest.raises(InputError, match=r"no buildings\.geojson"):
         evaluate_map(tmp_path, reference="any", imagery=[])
+
+
+def test_imagery_may_be_one_path(evaluate, tmp_path):
+    path = write_raster(tmp_path / "one.tif", GREY)
+    assert evaluate(TRUE_HOUSES, TRUE_HOUSES, imagery=str(path)).building_f1 == 1

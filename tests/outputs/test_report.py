@@ -147,3 +147,13 @@ def test_the_sample_is_bounded_and_even():
     for number in range(100_000):
         sample.add(number)
     assert sample.shapes == list(range(0, 100_000, 128))
+
+
+def test_training_keeps_the_settings_of_the_folders_map(tmp_path, imagery, training):
+    out, record = tmp_path / "out", RunRecord.of(Recipe(year=2022, training={"steps": 7}))
+    write_map(out, imagery, [], recipe=Recipe(year=2020))
+    write_training_report(
+        out, training, record=record, mosaic=open_mosaic(imagery), settings=OutputSettings()
+    )
+    settings = read_run(out).settings
+    assert (settings["year"], settings["training"]["steps"]) == (2020, 7)

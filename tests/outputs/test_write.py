@@ -15,9 +15,10 @@ import shapely
 from affine import Affine
 
 from mapgen.config.recipe import Recipe
-from mapgen.errors import OutputError
+from mapgen.errors import InputError, OutputError
 from mapgen.geo import Feature
 from mapgen.outputs import tables
+from mapgen.outputs.basemap import _link
 from mapgen.outputs.geojson import write_geojson
 from mapgen.outputs.layers import Layer
 from mapgen.outputs.staging import staged
@@ -261,3 +262,32 @@ def test_labels_keep_their_provenance_and_licence(tmp_path):
         {"class": "building", "source": "aligned", "osm_id": "way/1", "shift_east_m": 1.2},
     ]
     assert "ODbL" in json.loads((tmp_path / "labels" / "roads.geojson").read_bytes())["attribution"]
+
+
+@pytest.mark.parametrize("name", ["buildings.parquet", "labels/roads.geojson", "basemap_1.xml"])
+def test_a_users_file_of_one_of_our_names_is_refused(tmp_path, name):
+    (tmp_path / "labels").mkdir()
+    (tmp_path / name).touch()
+    with pytest.raises(InputError, match=f"replace or delete .*{Path(name).name}"):
+        check_outputs(tmp_path)
+
+
+def test_a_first_swap_that_was_killed_is_finished(out):
+    before, staging = contents(out), out / "work" / "staging"
+    for name in ("new", "old"):
+        (staging / name).mkdir(parents=True)
+    for name in ("map.gpkg", "report.html", "run.json"):
+        (out / name).replace(staging / "new" / name)
+    check_outputs(out)
+    assert contents(out) == before
+
+
+@pytest.mark.parametrize(
+    ("uri", "expected"),
+    [
+        *((f"{scheme}://bucket/a.tif", f"/vsi{scheme}/bucket/a.tif") for scheme in ("s3", "gs", "az")),
+        ("/vsicurl/https://example.org/a.tif", "/vsicurl/https://example.org/a.tif"),
+    ],
+)
+def test_the_basemap_names_cloud_storage_as_gdal_does(tmp_path, uri, expected):
+    assert _link(uri, tmp_path, relative=False) == (expected, False)

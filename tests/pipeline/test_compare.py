@@ -8,6 +8,7 @@ from mapgen.errors import InputError
 from mapgen.pipeline.compare import compare_map
 from mapgen.store.run import read_run
 from tests.support.maps import flat_image, lonlat, read_properties, village, write_map
+from tests.support.osm_files import save_geojson
 
 
 @pytest.fixture
@@ -90,3 +91,16 @@ def test_a_folder_without_a_map_is_refused(tmp_path, out):
     (out / "map.gpkg").unlink()
     with pytest.raises(InputError, match=r"map\.gpkg.*missing or damaged"):
         compare_map(out, reference=footprints(tmp_path))
+
+
+def test_an_export_of_osms_buildings_says_nothing_about_roads(tmp_path, out):
+    export = save_geojson(tmp_path / "export.geojson", (shapely.box(30, 30, 42, 40), {"@id": "way/7"}))
+    assert compare_map(out, reference=export).kinds == ("building",)
+
+
+def test_an_osm_file_speaks_for_both_classes(tmp_path, out):
+    ends = lonlat(shapely.LineString([(10, 100), (290, 100)])).coords
+    nodes = "".join(f'<node id="{n}" lon="{lon}" lat="{lat}"/>' for n, (lon, lat) in enumerate(ends, 1))
+    way = '<way id="1"><nd ref="1"/><nd ref="2"/><tag k="highway" v="primary"/></way>'
+    (tmp_path / "a.osm").write_text(f'<osm version="0.6">{nodes}{way}</osm>', encoding="utf-8")
+    assert compare_map(out, reference=tmp_path / "a.osm").record.total("building", "new").count == 3

@@ -8,7 +8,7 @@ import shapely
 
 from mapgen.config.mapping import MappingSettings, VectorSettings
 from mapgen.config.recipe import Recipe
-from mapgen.errors import OutputError
+from mapgen.errors import InputError, OutputError, SourceError
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.networks.model import load_model
 from mapgen.pipeline.mapping import map_imagery
@@ -122,3 +122,29 @@ def test_an_empty_scene_gives_a_notice_and_empty_collections(model, tmp_path, ca
     assert notice in caplog.text
     assert result.failures == []
     assert read(result.folder, "buildings") == read(result.folder, "roads") == []
+
+
+def test_a_run_in_which_every_cell_fails_keeps_the_earlier_map_and_cells(model, tiles, tmp_path):
+    out = run(model, tiles, tmp_path / "out").folder
+    earlier, mosaic = set(out.rglob("*.cell")), open_mosaic([tiles])
+    mosaic.close()
+    for tile in tiles.iterdir():
+        tile.unlink()
+    with pytest.raises(SourceError, match="No ground could be mapped"):
+        map_imagery(Recipe(out=out), mosaic, load_model(model))
+    assert len(read(out, "buildings")) == 4
+    assert earlier <= set(out.rglob("*.cell"))
+
+
+def test_an_input_that_the_run_would_replace_is_refused(model, tiles, tmp_path):
+    out = run(model, tiles / "0.tif", tmp_path / "out").folder
+    for inputs in ({"osm": (f"{out / 'map.gpkg'}:buildings",)}, {"area": out / "coverage.geojson"}):
+        with pytest.raises(InputError, match="is an input"):
+            map_imagery(Recipe(out=out, **inputs), open_mosaic([tiles]), load_model(model))
+
+
+def test_a_file_name_that_is_not_utf8_does_not_lose_the_map(model, tiles, tmp_path):
+    odd = (tiles / "0.tif").rename(tiles / os.fsdecode(b"caf\xe9.tif"))
+    recipe = Recipe(out=tmp_path / "out", imagery=(str(odd),))
+    assert map_imagery(recipe, open_mosaic([tiles]), load_model(model)).buildings >= 3
+    assert read_run(recipe.out).settings["imagery"][0].endswith("caf\ufffd.tif")

@@ -11,7 +11,7 @@ from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
 from mapgen.geo import Feature
 from mapgen.imagery.mosaic import open_mosaic
-from mapgen.labels.compare import compare_features
+from mapgen.labels.compare import compare_features, is_from_osm
 from mapgen.outputs.write import write_outputs
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.store.coverage import Coverage, failed_patches, mapped_patches
@@ -82,7 +82,8 @@ def write_map(out, imagery, features, *, reference=None, failing=(), training=No
         )
         comparison = None
         if reference is not None:
-            comparison = compare_features(found, FeatureFile.write(work / "given", reference), coverage, work)
+            given, is_extract = FeatureFile.write(work / "given", reference), any(map(is_from_osm, reference))
+            comparison = compare_features(found, given, coverage, work, is_extract=is_extract)
         return write_outputs(
             out,
             found,

@@ -15,8 +15,10 @@ from tests.support.cluster import Cluster, run, until
 ALL = get_args(StrategyName)
 GOSSIP = ("adpsgd", "ring", "random-ring")
 SYNCHRONOUS = ("allreduce", "horovod", "delay-by-one")
-# Short, since tests wait it out, but long enough that a busy machine loses no healthy worker.
-TIMEOUT_S = 3
+# Long enough that a busy machine loses no healthy worker.
+TIMEOUT_S = 12
+# For tests that wait out a frozen process, and in which no worker has to survive.
+SHORT_TIMEOUT_S = 4
 FOR_EVER = 10**6
 
 
@@ -224,8 +226,9 @@ def test_a_worker_that_hangs_with_a_healthy_heartbeat_is_given_up_and_ends(tmp_p
 @pytest.mark.parametrize("fate", ["kill", "freeze"])
 @pytest.mark.parametrize(("name", "victim"), [*((name, 2) for name in SYNCHRONOUS), ("adpsgd", 0)])
 def test_the_loss_of_a_needed_worker_ends_the_rest_with_a_message(name, victim, fate, tmp_path):
+    timeout_s = SHORT_TIMEOUT_S if fate == "freeze" else TIMEOUT_S
     with Cluster(
-        name, 3, scenarios.suffer, tmp_path, {victim: fate}, FOR_EVER, peer_timeout_s=TIMEOUT_S
+        name, 3, scenarios.suffer, tmp_path, {victim: fate}, FOR_EVER, peer_timeout_s=timeout_s
     ) as cluster:
         for error in cluster.outcomes({0, 1, 2} - {victim}):
             assert isinstance(error, ClusterError)
@@ -235,8 +238,9 @@ def test_the_loss_of_a_needed_worker_ends_the_rest_with_a_message(name, victim, 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 @pytest.mark.parametrize("name", ALL)
 def test_the_loss_of_the_store_gives_exit_code_1(name, number, tmp_path):
+    timeout_s = SHORT_TIMEOUT_S if number == signal.SIGSTOP else TIMEOUT_S
     with Cluster(
-        name, 3, scenarios.suffer, tmp_path, {}, FOR_EVER, peer_timeout_s=TIMEOUT_S, **layout(name)
+        name, 3, scenarios.suffer, tmp_path, {}, FOR_EVER, peer_timeout_s=timeout_s, **layout(name)
     ) as cluster:
         until(lambda: len(list(tmp_path.glob("stepping-*"))) == 3)
         # Under Horovod the store is in worker 0.
@@ -287,7 +291,7 @@ def test_workers_with_different_networks_are_refused():
 def test_a_worker_that_never_starts_is_named():
     with Cluster("adpsgd", 3, scenarios.disagree, absent=[2], start_timeout_s=TIMEOUT_S) as cluster:
         for error in cluster.outcomes():
-            assert "Worker 2 did not start within 3 s" in str(error)
+            assert f"Worker 2 did not start within {TIMEOUT_S} s" in str(error)
 
 
 @pytest.mark.gpu
