@@ -16,7 +16,7 @@ from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.networks.model import load_model
-from mapgen.outputs.write import REPORT_FILE, check_outputs, write_labels, write_training_report
+from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_labels, write_training_report
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.mapping import MapResult, map_imagery
 from mapgen.pipeline.osm import OpenLabels, open_labels
@@ -58,6 +58,10 @@ def run_job(recipe: Recipe) -> MapResult:
             "Under torchrun or horovodrun, use `mapgen train`, and then map with `mapgen predict`."
         )
     recipe, out, timings = _for_training(recipe), _out_of(recipe), dict[str, float]()
+    if recipe.mapping.scheduler:
+        from mapgen.batch.cluster import check_scheduler  # loads Dask, which other jobs need not wait for
+
+        check_scheduler(recipe.mapping.scheduler)
     with closing(open_imagery(recipe)) as mosaic, lock_folder(out):
         check_outputs(out)
         stage, labels = _open_stage(recipe, mosaic, timings)
@@ -150,6 +154,7 @@ def _for_training(recipe: Recipe) -> Recipe:
     init, out = recipe.training.init, _out_of(recipe).resolve()
     if init and init not in FRESH_STARTS and Path(init).resolve() in (out, out / "model"):
         raise InputError(f"The new model would replace {init}, which it starts from. Give another --out.")
+    check_inputs(recipe, out, trains=True)
     if recipe.osm:
         return recipe
     if recipe.imagery:

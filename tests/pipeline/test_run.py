@@ -26,7 +26,8 @@ def inputs(tmp_path):
     }
 
 
-def test_run_repairs_labels_and_maps(inputs, tmp_path):
+def test_run_repairs_labels_and_maps(inputs, tmp_path, caplog):
+    caplog.set_level("INFO", "mapgen")
     result = mapgen.run(QUICK, init=colour_model(tmp_path / "start"), **inputs)
     sources = [
         properties["source"]
@@ -36,6 +37,7 @@ def test_run_repairs_labels_and_maps(inputs, tmp_path):
         properties["osm_status"] for _, properties in read_features(result.folder / "buildings.geojson")
     ]
     training = read_run(result.folder).training
+    assert caplog.text.index("Cells") < caplog.text.index("Training on")
     assert sorted(sources) == ["added"] * 2 + ["aligned"] * 7
     assert sorted(statuses) == ["mapped"] * 7 + ["new"] * 2
     assert sum(done.steps for done in training.rounds) == 4
