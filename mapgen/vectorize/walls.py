@@ -8,7 +8,7 @@ from mapgen.config.mapping import VectorSettings
 from mapgen.vectorize.arrays import Flags, Floats, Indices, Points, ring_neighbours, sums, unit
 
 # A corner this far from the outline is made up: the roof is cut on the slant, or the imagery ends there.
-_MAX_CORNER_M = 2.8
+_MAX_CORNER_M = 4.2
 
 
 @dataclass(frozen=True)
