@@ -51,12 +51,12 @@ OURS = TIMED.format(
 )
 
 
-def measure(python: str, code: str, scene: Path, *, model: Path | None = None, cores: int = 1) -> Figures:
+def measure(python: str, code: str, scene: Path, *, model: Path | None = None) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         command = [python, "-c", code, str(scene), str(Path(folder, "out")), str(model or "")]
-        environment = os.environ | {"OMP_NUM_THREADS": str(cores)}
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
         process, peak = psutil.Popen(command, stdout=subprocess.PIPE, env=environment), 0
-        process.cpu_affinity(process.cpu_affinity()[:cores])
+        process.cpu_affinity(process.cpu_affinity()[-1:])
         while process.poll() is None:
             peak = max(peak, process.memory_info().rss)
             time.sleep(0.05)
@@ -102,7 +102,6 @@ def main() -> None:
         runs = {
             "peer": measure(options.peer, PEER, scene),
             "mapgen": measure(sys.executable, OURS, scene),
-            "mapgen_two_cores": measure(sys.executable, OURS, scene, cores=2),
             "mapgen_peer_network": measure(sys.executable, OURS, scene, model=heavy),
         }
     peer, ours = runs["peer"], runs["mapgen"]
@@ -113,7 +112,6 @@ def main() -> None:
         "precision": str(dtype),
         "ratio": peer["cpu_s"] / ours["cpu_s"],
         "ratio_with_peer_network": peer["cpu_s"] / heavy_s,
-        "two_core_speedup": ours["wall_s"] / runs["mapgen_two_cores"]["wall_s"],
         "share_of_peak": gflops / peak_gflops(dtype),
     }
     print(json.dumps(summary | runs, indent=1))
