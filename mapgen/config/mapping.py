@@ -12,7 +12,7 @@ Quality = Literal["fast", "best"]
 class VectorSettings(Settings):
     min_building_m2: PositiveFloat = 12.0
     min_courtyard_m2: PositiveFloat = 15.0
-    # How far a building's mean probability must lie from the model's threshold towards 1.
+    # How far a building's mean probability must lie from the model's threshold towards its usual one.
     min_building_margin: float = Field(0.45, ge=0, lt=1)
     # A step in a wall is straightened if it is shallower or smaller than this.
     min_step_m: NonNegativeFloat = 0.9

@@ -19,6 +19,8 @@ class Thresholds(Settings):
     building: float = Field(0.5, gt=0, le=1)
     edge: float = Field(0.5, gt=0, le=1)
     road: float = Field(0.5, gt=0, le=1)
+    # The model's usual probability on a real roof. One that learned from labels with gaps is timid.
+    usual_building: float = Field(1.0, gt=0, le=1)
 
 
 class ModelCard(Settings):

@@ -18,19 +18,13 @@ MIN_ROAD_M = 20
 SAME_ROAD_M = 6
 ADDED_ROAD_WIDTH_M = 7.0
 _MAX_LABELLED_SHARE = 0.2
-_CLEAR_BELIEF = 0.8
 _EDGE_PX = 6
 
 
 def missing_buildings(sight: Sight, labelled: Sequence[Shape], thresholds: Thresholds) -> list[Shape]:
     known = shapely.STRtree([shape.geometry for shape in labelled])
-    # A map drops roofs of low probability, and from a timid model that would be all of them.
-    clear = (_CLEAR_BELIEF * sight.usual["building"] - thresholds.building) / max(
-        1 - thresholds.building, 1e-3
-    )
-    settings = VectorSettings(min_building_margin=min(max(clear, 0), VectorSettings().min_building_margin))
     missing = []
-    for outline, _ in find_buildings(sight.probabilities, sight.window, thresholds, settings):
+    for outline, _ in find_buildings(sight.probabilities, sight.window, thresholds, VectorSettings()):
         neighbours = known.geometries[known.query(outline, "intersects")]
         rest = shapely.difference(outline, shapely.union_all(neighbours)) if len(neighbours) else outline
         if rest.area >= max(MIN_BUILDING_M2, (1 - _MAX_LABELLED_SHARE) * outline.area):

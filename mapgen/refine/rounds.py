@@ -180,10 +180,12 @@ class Loop:
             write_text(path, validate(cases, max_shift_m=self.refine.max_shift_m).model_dump_json())
 
         validation = Validation.model_validate_json(self._ensure(path, write).read_bytes())
-        chosen = {kind: scores.threshold for kind, scores in validation.classes.items()}
+        chosen: dict[str, float] = {kind: scores.threshold for kind, scores in validation.classes.items()}
+        if "building" in validation.classes:
+            chosen["usual_building"] = round(validation.usual["building"], 3)
         if not self.from_model:
             chosen |= dict.fromkeys(self._unlabelled(), 1.0)
-        thresholds = card.thresholds.model_copy(update={str(kind): value for kind, value in chosen.items()})
+        thresholds = card.thresholds.model_copy(update=chosen)
         return Scored(Model(card.model_copy(update={"thresholds": thresholds}), network), validation)
 
     def _record(self, done: _Round, seconds: float) -> RoundRecord:

@@ -44,7 +44,8 @@ def trace_outlines(
     area_px = np.bincount(owner, minlength=count)
     confidence = np.bincount(owner, building.ravel()[covered], count) / np.maximum(area_px, 1) / 255
     wanted = area_px >= max(4, settings.min_building_m2 / resolution_m**2)
-    wanted &= confidence >= thresholds.building + settings.min_building_margin * (1 - thresholds.building)
+    margin = settings.min_building_margin * (thresholds.usual_building - thresholds.building)
+    wanted &= confidence >= thresholds.building + margin
     if not wanted.any():
         return None
 

@@ -19,6 +19,9 @@ class Thresholds(Protocol):
     @property
     def road(self) -> float: ...
 
+    @property
+    def usual_building(self) -> float: ...
+
 
 def above(probability: Bytes, threshold: float) -> Bytes:
     """A mask of ones and zeros, as OpenCV takes it."""

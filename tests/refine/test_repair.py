@@ -173,7 +173,7 @@ def test_labels_on_blank_ground_alone_are_refused(repair, tmp_path):
 def test_a_timid_model_still_adds_houses(repair, teacher):
     timid = teacher.model.copy()
     timid.network.head.weight.data *= 0.48
-    card = timid.card.model_copy(update={"thresholds": Thresholds(building=0.05)})
+    card = timid.card.model_copy(update={"thresholds": Thresholds(building=0.05, usual_building=0.25)})
     usual = ClassScore(agreement=1, iou=1, threshold=0.05, usual=0.25)
     scored = Scored(Model(card, timid.network), Validation(classes={"building": usual}))
     assert len(labels_of(repair(HOUSES[:7], teacher=scored), "building", "added")) == 2
