@@ -26,7 +26,7 @@ _TASKS_PER_THREAD = 4
 _CHECK_EVERY_S = 5.0
 _FETCH_TIMEOUT_S = 60.0
 _LOOPBACK = "127.0.0.1"
-_LOCAL_CONFIG = {
+_LOCAL_CONFIG: dict[str, object] = {
     # Dask has glibc hand memory back at once, and the network then spends its time on page faults.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
     # Dask's servers answer HTTP even without a dashboard. These have nothing to say.
