@@ -57,7 +57,7 @@ services:
   worker:
     extends: files
     command: [dask, worker, "tcp://scheduler:8786", --nthreads, "1", --no-dashboard]
-    # Dask would have glibc hand memory back at once, which slows the network by half.
+    # Dask would have glibc hand memory back at once, and the network would spend its time on page faults.
     environment:
       MALLOC_MMAP_THRESHOLD_: "33554432"
       MALLOC_TRIM_THRESHOLD_: "268435456"
