@@ -9,6 +9,7 @@ from mapgen.cli import terminal
 from mapgen.cli.arguments import regroup
 from mapgen.cli.commands import app
 from mapgen.errors import MapgenError, StoppedError
+from mapgen.signals import on_stop_signals
 
 # What typer turns Ctrl-C into.
 _INTERRUPTED = 130
@@ -18,10 +19,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 2 for bad input or usage, and 1 for anything else."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     terminal.set_up(quiet=os.environ.get("RANK", os.environ.get("HOROVOD_RANK", "0")) != "0")
-    # A scheduler's SIGTERM is a request to stop, like Ctrl-C.
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(regroup(sys.argv[1:] if arguments is None else arguments), prog_name="mapgen")
+        # A scheduler's SIGTERM is a request to stop, like Ctrl-C.
+        with on_stop_signals(signal.default_int_handler):
+            app(regroup(sys.argv[1:] if arguments is None else arguments), prog_name="mapgen")
     except SystemExit as leaving:
         if leaving.code != _INTERRUPTED:
             raise
@@ -32,8 +33,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if error.filename is None:
             raise
         _fail(MapgenError(f"Cannot use {error.filename}: {error.strerror}. Correct that and run again."))
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
 
 
 def _fail(error: MapgenError) -> None:

@@ -1,6 +1,5 @@
 """Watching local workers until the job has ended."""
 
-import signal
 import sys
 import threading
 import time
@@ -11,6 +10,7 @@ from subprocess import Popen
 from mapgen.distributed.board import Board
 from mapgen.distributed.roster import HAS_LEFT, RESUME, announce, read_events
 from mapgen.errors import ClusterError, InputError, StoppedError
+from mapgen.signals import on_stop_signals
 
 POLL_S = 0.1
 # For workers to end by themselves once the job is over.
@@ -60,10 +60,5 @@ def _passing_signals_on(processes: Sequence[Popen[bytes]]) -> Iterator[threading
             for process in processes:
                 process.terminate()
 
-    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, pass_on) for number in numbers}
-    try:
+    with on_stop_signals(pass_on):
         yield signalled
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

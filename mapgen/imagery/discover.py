@@ -10,6 +10,7 @@ from pathlib import Path, PurePath, PurePosixPath
 from mapgen.config.network import redact
 from mapgen.errors import InputError, LimitError
 from mapgen.imagery.limits import MAX_FILES, MAX_FOLDER_DEPTH, MAX_ZIP_MEMBERS
+from mapgen.store.lock import WORK
 
 # No GDAL that pip installs can read these. They are listed so that the user hears of them.
 PROPRIETARY = {".sid": "MrSID", ".ecw": "ECW"}
@@ -89,7 +90,7 @@ def _walk(folder: Path, seen: set[Path], *, depth: int) -> Iterator[str]:
     entries = _entries(folder)
     names = {entry.name.lower() for entry in entries}
     if depth and "run.json" in names:  # an earlier map, which may lie beside its imagery
-        entries = [entry for entry in entries if entry.name != "work"]
+        entries = [entry for entry in entries if entry.name != WORK]
     for entry in entries:
         if not entry.is_dir():
             yield from _rasters_in(entry, names)

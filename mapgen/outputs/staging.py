@@ -10,8 +10,9 @@ from pathlib import Path
 
 from mapgen.errors import OutputError
 from mapgen.store.files import disk_full, held_open
+from mapgen.store.lock import WORK
 
-_STAGING = Path("work", "staging")
+_STAGING = Path(WORK, "staging")
 
 
 @contextmanager

@@ -26,7 +26,7 @@ from mapgen.outputs.tables import read_geopackage
 from mapgen.outputs.write import REPORT_FILE, check_outputs, rewrite_outputs
 from mapgen.store.coverage import Coverage, Patch
 from mapgen.store.features import FeatureFile
-from mapgen.store.lock import lock_folder
+from mapgen.store.lock import WORK, lock_folder
 from mapgen.store.run import MapRecord, RunRecord, read_run
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
     """
     folder, spec, started = Path(folder), str(reference), time.monotonic()
     read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
-    with lock_folder(folder), tempfile.TemporaryDirectory(dir=folder / "work") as scratch:
+    with lock_folder(folder), tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
         record, work, package = read_run(folder), Path(scratch), folder / GEOPACKAGE_FILE
         if record.map is None:
             raise InputError(f"{folder} holds a model but no map. Make one with `mapgen predict --model`.")

@@ -19,6 +19,7 @@ from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write
 from mapgen.progress import timed
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
+from mapgen.store.lock import WORK
 from mapgen.store.run import FailedCell, MapRecord, RunRecord, UnreadableFile
 
 if TYPE_CHECKING:
@@ -53,12 +54,12 @@ def map_imagery(
         raise InputError("No output folder was given. Give one with --out.")
     check_inputs(recipe, recipe.out, trains=training is not None)
     check_outputs(recipe.out)
-    work, timings = recipe.out / "work" / "map", dict(timings or {})
+    work, timings = recipe.out / WORK / "map", dict(timings or {})
     for leftover in work.glob("*.sqlite"):  # these are made anew, and a killed run leaves drafts of them
         leftover.unlink()
 
     with timed(timings, "mapping"):
-        job = CellJob(mosaic, model, recipe.mapping, recipe.out / "work" / "cells")
+        job = CellJob(mosaic, model, recipe.mapping, recipe.out / WORK / "cells")
         started = time.thread_time()
         with closing(job.results()) as results:
             found = FeatureFile.write(work / "features.sqlite", job.mapper.stitch(mosaic, results))

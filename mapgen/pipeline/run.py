@@ -23,12 +23,10 @@ from mapgen.pipeline.osm import OpenLabels, open_labels
 from mapgen.pipeline.plan import plan_job
 from mapgen.pipeline.training import Trained, TrainingStage, starting_model
 from mapgen.progress import timed
-from mapgen.store.lock import lock_folder
+from mapgen.store.lock import WORK, lock_folder
 from mapgen.store.run import RunRecord
 
 log = logging.getLogger(__name__)
-
-WORK = "work"
 
 
 @dataclass(frozen=True)

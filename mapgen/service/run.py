@@ -4,11 +4,7 @@ import errno
 import ipaddress
 import logging
 import os
-import signal
 import socket
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import uvicorn
@@ -16,6 +12,7 @@ import uvicorn
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import PREFIX, read_service_settings
 from mapgen.errors import InputError
+from mapgen.signals import on_stop_signals
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +43,8 @@ def serve_map(
         server = uvicorn.Server(
             uvicorn.Config(app, log_config=None, log_level="warning", access_log=False, ws="none")
         )
-        with _stopped_by_signals(server):
+        # uvicorn raises a signal again once it has shut down, which would make a clean stop look like a kill.
+        with on_stop_signals(server.handle_exit):
             shown = f"[{address}]" if family == socket.AF_INET6 else address
             log.info("Serving on http://%s:%d. Stop it with Ctrl-C.", shown, listener.getsockname()[1])
             server.run([listener])
@@ -74,15 +72,3 @@ def _listen(family: socket.AddressFamily, address: str, port: int) -> socket.soc
     # asyncio leaves this off for a socket that it did not make, and a small reply would wait 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-@contextmanager
-def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """uvicorn raises a signal again once it has shut down, which would make a clean stop look like a kill."""
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, server.handle_exit) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

@@ -10,13 +10,16 @@ from filelock import FileLock, Timeout
 from mapgen.errors import InputError, OutputError
 from mapgen.store.files import disk_full
 
+# The part of an output folder that holds unfinished work.
+WORK = "work"
+
 
 @contextmanager
 def lock_folder(folder: Path) -> Iterator[None]:
     """Create the folder and hold it. The operating system lets go when the process ends, however it ends."""
-    lock = FileLock(folder / "work" / "lock", timeout=0)
+    lock = FileLock(folder / WORK / "lock", timeout=0)
     try:
-        (folder / "work").mkdir(parents=True, exist_ok=True)
+        (folder / WORK).mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout as error:
         raise OutputError(

@@ -1,12 +1,9 @@
 """The one training loop, for every task and every strategy."""
 
 import logging
-import signal
-import threading
 import time
 import zlib
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import torch
@@ -14,6 +11,7 @@ import torch
 from mapgen import progress
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import MapgenError, StoppedError
+from mapgen.signals import on_stop_signals
 from mapgen.training.batches import Batches
 from mapgen.training.checkpoint import load_checkpoint, save_checkpoint
 from mapgen.training.task import Task
@@ -37,7 +35,7 @@ def train(
     seed = [settings.seed, zlib.crc32(phase.encode()), strategy.rank]
     saved_at = time.monotonic()
     with (
-        _stop_on_signals(strategy),
+        on_stop_signals(lambda *_: strategy.request_stop()),
         closing(batches.stream(seed, done, task.device)) as stream,
         progress.track(phase, steps) as show,
     ):
@@ -74,15 +72,3 @@ def _save(path: Path, task: Task, steps_done: int, phase: str) -> None:
     if not all(torch.isfinite(weight).all() for weight in task.networks.parameters()):
         raise MapgenError(f"{phase} diverged. Lower training.learning_rate in the recipe and run again.")
     save_checkpoint(path, task, steps_done)
-
-
-@contextmanager
-def _stop_on_signals(strategy: Strategy) -> Iterator[None]:
-    """Turn SIGTERM and Ctrl-C into a checkpoint. Only the main thread can receive them."""
-    signals = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
-    earlier = {number: signal.signal(number, lambda *_: strategy.request_stop()) for number in signals}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
