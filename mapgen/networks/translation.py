@@ -1,5 +1,6 @@
 """The CycleGAN's networks beside the U-Net: the map-to-image generator and the patch discriminators."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -16,6 +17,10 @@ class Painter(nn.Module):
             nn.AvgPool2d(2), conv_block(width, width), conv_block(width, width, dilation=2)
         )
         self.head = nn.Conv2d(width, 3 * 4, 3, padding=1)
+        # The four pixels that one position paints start alike, or a checkerboard is slow to be unlearned.
+        with torch.no_grad():
+            for values in self.head.parameters():
+                values.copy_(values[::4].repeat_interleave(4, 0))
 
     def forward(self, maps: Tensor) -> Tensor:
         fine = self.fine(functional.pixel_unshuffle(functional.avg_pool2d(maps, 2), 2))

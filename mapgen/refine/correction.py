@@ -16,6 +16,8 @@ from mapgen.refine.sight import Sight
 
 # Where the labels hold this share of what the model sees, a gap is more likely the model's mistake.
 WELL_MAPPED = 0.85
+# Below this size, what looks like a roof is often a driveway or a patio.
+_SMALL_BUILDING_M2 = 60
 # Less than this many square metres of a class, labelled or seen, says nothing about completeness.
 _EMPTY_M2: dict[Kind, float] = {"building": 60, "road": 30}
 # A label is judged only where this much of it shows.
@@ -100,11 +102,7 @@ class Judge:
         # A model that misses most of a patch's labels is the one at fault.
         trusts_itself = 2 * sum(seen.confidence >= 0.5 for seen in judged.values()) >= len(judged)
         too_low = self.settings.set_aside_confidence if trusts_itself else 0.0
-        enough = self.settings.add_confidence
-        if completeness is None or completeness >= WELL_MAPPED:
-            enough = (1 + enough) / 2
-
-        added = [shape for shape, seen in candidates if seen.confidence >= enough]
+        added = [shape for shape, seen in candidates if seen.confidence >= self._enough(shape, completeness)]
         if kind == "road":
             added = connected_roads(self.sight, added, labelled)
         return ClassCorrection(
@@ -128,8 +126,14 @@ class Judge:
             ],
             decisions=len(judged) + len(candidates),
             changed=sum(seen.disputed(too_low) for seen in judged.values())
-            + sum(seen.disputed(enough) for _, seen in candidates),
+            + sum(seen.disputed(self._enough(shape, completeness)) for shape, seen in candidates),
         )
+
+    def _enough(self, candidate: Shape, completeness: float | None) -> float:
+        """The confidence from which a candidate is added."""
+        is_small = candidate.kind == "building" and candidate.geometry.area < _SMALL_BUILDING_M2
+        is_unlikely = is_small or completeness is None or completeness >= WELL_MAPPED
+        return (1 + self.settings.add_confidence) / 2 if is_unlikely else self.settings.add_confidence
 
     def _weigh(self, shape: Shape) -> _Evidence:
         where = pixels_under(shape, self.sight.window)

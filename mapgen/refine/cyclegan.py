@@ -18,7 +18,7 @@ from mapgen.training.batches import Batch
 from mapgen.training.optimiser import unet_optimisers
 from mapgen.training.task import descend, mixed_precision, place, segmentation_loss
 
-_ADVERSARIAL, _IMAGE_CYCLE, _MAP_CYCLE = 0.03, 0.1, 0.1
+_ADVERSARIAL, _IMAGE_CYCLE, _MAP_CYCLE, _PAIRED_IMAGE = 0.03, 0.1, 0.1, 2.0
 # How much more a building or road pixel counts in the cycle losses than the ground around it.
 _FEATURE_WEIGHT = 4.0
 # Labels are crisp and predictions are soft. Noise keeps the map discriminator from judging by that alone.
@@ -51,10 +51,12 @@ class CycleGanTask:
         self.optimisers = [*self._generators, *self._critics]
 
     def step(self, batch: Batch, strategy: Strategy) -> Tensor:
-        real_maps = batch.targets[-self._real_maps :]
+        real_maps, their_images, their_valid = (
+            part[-self._real_maps :] for part in (batch.targets, batch.pixels, batch.valid)
+        )
         logits = self._run("to_map", batch.pixels)
         maps = logits.sigmoid() * batch.valid
-        painted = self._run("to_image", real_maps) * batch.valid[-self._real_maps :]
+        painted = self._run("to_image", real_maps) * their_valid
         # Painted images must not leave their mark on the batch-norm statistics that real ones will meet.
         self.networks["to_map"].eval()
         maps_again = self._run("to_map", painted)
@@ -63,8 +65,10 @@ class CycleGanTask:
         image_error = (self._run("to_image", maps) - batch.pixels).abs() * batch.valid
         map_error = functional.binary_cross_entropy_with_logits(maps_again, real_maps, reduction="none")
         loss = (
-            # Without a paired term on trusted ground, the generators settle on a map of something else.
+            # Without paired terms on trusted ground, one generator settles on a map of something else,
+            # and the other paints whatever noise makes the first draw the map again.
             segmentation_loss(logits, batch.targets, batch.weights)
+            + _PAIRED_IMAGE * (painted - their_images).abs().mean()
             + _IMAGE_CYCLE * _towards_features(image_error, maps.detach())
             + _MAP_CYCLE * _towards_features(map_error, real_maps)
             + _ADVERSARIAL * (self._miss("map_critic", maps, 1) + self._miss("image_critic", painted, 1))

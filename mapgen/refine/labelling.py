@@ -71,23 +71,25 @@ class Labelling:
         held_out = [patch for patch in ground.patches if patch.validation]
         viewers = [
             (Predictor(scored.model, device=device), scored.validation.usual)
-            for scored in (teacher, second)
+            for scored in (teacher, second or teacher)
             if scored
         ]
 
-        def sights(patch: Patch) -> list[Sight]:
-            return [look(viewer, ground.pixels.read(patch), patch.window, usual) for viewer, usual in viewers]
+        def sight_of(patch: Patch, viewer: int) -> Sight:
+            # The second viewer is the first, or comes from it. Shown the patch turned, it errs differently.
+            predictor, usual = viewers[viewer]
+            return look(predictor, ground.pixels.read(patch), patch.window, usual, turns=viewer)
 
         def label(patch: Patch) -> None:
             if self._path(patch).exists() and self.targets.has(patch):
                 return
             given = ground.given(patch)
-            seen = sights(patch) if min_completeness is not None or inherited else []
+            seen = sight_of(patch, 0) if min_completeness is not None or inherited else None
             trust: dict[Kind, float] = dict.fromkeys(KINDS, 0.0)
             correction = None
-            if teacher and min_completeness is not None:
-                sight, alone = (seen[0].blended(seen[1]), seen[0]) if second else (seen[0], None)
-                judge = Judge(sight, alone, teacher.model.card.thresholds, settings)
+            if teacher and seen and min_completeness is not None:
+                sight = seen.blended(sight_of(patch, 1))
+                judge = Judge(sight, seen if second else None, teacher.model.card.thresholds, settings)
                 correction = judge.correct(given, ground.kinds)
                 for kind, decided in correction.classes.items():
                     trust[kind] = float(
@@ -99,8 +101,9 @@ class Labelling:
                     kind: 1.0 if trust_all else ground.first_trust(patch, kind) for kind in ground.kinds
                 }
                 targets = plain_targets(list(given.values()), patch.window, trust)
-            for kind in inherited:
-                inherit(targets, seen[0], kind)
+            if seen:
+                for kind in inherited:
+                    inherit(targets, seen, kind)
             unusable = (ground.pixels.read(patch)[..., 3] == 0) | held_out_mask(patch, held_out)
             targets[unusable, min(WEIGHT.values()) :] = 0
             self.targets.write(patch, targets)

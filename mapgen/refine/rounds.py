@@ -19,7 +19,7 @@ from mapgen.refine.cyclegan import CycleGanTask
 from mapgen.refine.export import RepairedLabels
 from mapgen.refine.ground import Ground
 from mapgen.refine.labelling import Labelling, Scored
-from mapgen.refine.schedule import RoundPlan, plan_rounds, reason_to_stop
+from mapgen.refine.schedule import RoundPlan, best_round, plan_rounds, reason_to_stop
 from mapgen.refine.sight import look
 from mapgen.refine.validation import Validation, validate
 from mapgen.store.features import FeatureFile
@@ -77,7 +77,7 @@ class Loop:
             log.info("Round %d scored %.3f on validation ground.", plan.number, records[-1].score)
             if reason := reason_to_stop([record.score for record in records]):
                 break
-        best = max(records, key=lambda record: record.score).round
+        best = best_round([record.score for record in records])
         refined = Refined(
             rounds[best].unet.model,
             records,

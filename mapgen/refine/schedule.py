@@ -49,6 +49,11 @@ def plan_rounds(training: TrainingSettings, refine: RefineSettings, *, from_mode
     return plans
 
 
+def best_round(scores: Sequence[float]) -> int:
+    """The latest of the rounds that the scores cannot tell from the highest: it has learned from more."""
+    return max(number for number, score in enumerate(scores) if score >= max(scores) - _NOISE)
+
+
 def reason_to_stop(scores: Sequence[float]) -> str | None:
     """Stop after a round that did harm, or after two that did not help."""
     last, best = len(scores) - 1, scores.index(max(scores))

@@ -72,10 +72,17 @@ def required(shapes: list[Shape], kind: Kind) -> list[Shape]:
     return [shape for shape in shapes if shape.kind == kind and not shape.optional]
 
 
-def look(predictor: Predictor, pixels: NDArray[np.uint8], window: Window, usual: dict[Kind, float]) -> Sight:
-    """Run the model on a patch's (H, W, 4) pixels."""
-    height, width = window.shape
-    stride = predictor.card.stride_px
-    padded = np.pad(pixels, ((0, -height % stride), (0, -width % stride), (0, 0))).transpose(2, 0, 1)
-    probabilities = predictor(padded[None, :3], padded[None, 3] > 0)[0, :, :height, :width]
-    return Sight(window, pixels[..., 3] > 0, np.ascontiguousarray(probabilities), usual)
+def look(
+    predictor: Predictor,
+    pixels: NDArray[np.uint8],
+    window: Window,
+    usual: dict[Kind, float],
+    *,
+    turns: int = 0,
+) -> Sight:
+    """Run the model on a patch's (H, W, 4) pixels, which it is shown after some quarter turns."""
+    turned, stride = np.rot90(pixels, turns), predictor.card.stride_px
+    height, width, _ = turned.shape
+    padded = np.pad(turned, ((0, -height % stride), (0, -width % stride), (0, 0))).transpose(2, 0, 1)
+    seen = predictor(padded[None, :3], padded[None, 3] > 0)[0, :, :height, :width]
+    return Sight(window, pixels[..., 3] > 0, np.ascontiguousarray(np.rot90(seen, -turns, (1, 2))), usual)

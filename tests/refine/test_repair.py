@@ -1,5 +1,7 @@
 """One pass of correction with the colour model as the teacher, whose sight is nearly perfect."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -8,13 +10,17 @@ from mapgen.config.labels import LabelRules
 from mapgen.config.training import RefineSettings, TrainingSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
+from mapgen.geo import Window
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.labels.read import read_labels
 from mapgen.networks.card import BUILDING, Thresholds
 from mapgen.networks.model import Model, load_model
+from mapgen.networks.predictor import Predictor
+from mapgen.refine.correction import Judge
 from mapgen.refine.export import RepairedLabels
 from mapgen.refine.ground import prepare_ground
 from mapgen.refine.labelling import Labelling, Scored
+from mapgen.refine.sight import Sight, look
 from mapgen.refine.validation import ClassScore, Validation
 from mapgen.training.batches import BUILDING_WEIGHT, ROAD_WEIGHT
 from tests.support.models import colour_model
@@ -142,6 +148,27 @@ def test_a_second_opinion_can_stop_additions(repair, teacher):
     blind.network.head.bias.data.fill_(-99)
     labelling = repair([*HOUSES[:7], *STREETS], second=Scored(blind, Validation()))
     assert labels_of(labelling, "building", "added") == []
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_turned_view_comes_back_in_place(repair, teacher, turns):
+    ground = repair([*HOUSES, *STREETS]).ground
+    window = replace(ground.patches[0].window, width=150, height=203)
+    pixels, predictor = ground.pixels.read(ground.patches[0])[:203, :150], Predictor(teacher.model)
+    upright, turned = (look(predictor, pixels, window, Validation().usual, turns=n) for n in (0, turns))
+    roofs, turned_roofs = (sight.probabilities[BUILDING] > 127 for sight in (upright, turned))
+    assert (roofs & turned_roofs).sum() > 0.9 * (roofs | turned_roofs).sum()
+
+
+def test_a_small_building_needs_more_confidence_than_a_house():
+    window, probabilities = Window(GRID, 500_000, -7_000_000, 96, 96), np.zeros((3, 96, 96), np.uint8)
+    probabilities[BUILDING, 10:40, 10:40] = probabilities[BUILDING, 60:71, 60:71] = 0.87 * 255
+    sight = Sight(window, np.ones(window.shape, bool), probabilities, Validation().usual)
+    decided = (
+        Judge(sight, None, Thresholds(), RefineSettings()).correct({}, ("building",)).classes["building"]
+    )
+    assert decided.decisions == 2
+    assert [addition.shape("building").geometry.area > 200 for addition in decided.additions] == [True]
 
 
 def test_labels_follow_the_newest_image(repair, tmp_path):

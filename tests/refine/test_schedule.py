@@ -1,7 +1,7 @@
 import pytest
 
 from mapgen.config.training import RefineSettings, TrainingSettings
-from mapgen.refine.schedule import plan_rounds, reason_to_stop
+from mapgen.refine.schedule import best_round, plan_rounds, reason_to_stop
 
 
 def plans(rounds, steps, *, from_model=False, **refine):
@@ -47,3 +47,10 @@ def test_the_cyclegan_runs_unless_it_is_turned_off():
 )
 def test_rounds_stop_when_they_no_longer_help(scores, stops):
     assert (reason_to_stop(scores) is not None) == stops
+
+
+@pytest.mark.parametrize(
+    ("scores", "best"), [([0.5], 0), ([0.6, 0.7, 0.65], 1), ([0.6, 0.7, 0.697], 2), ([0.7, 0.6], 0)]
+)
+def test_the_best_round_is_kept_and_a_later_one_wins_a_near_tie(scores, best):
+    assert best_round(scores) == best
