@@ -50,10 +50,12 @@ def sleep_through(strategy: Strategy, steps: int, step_s: float, slow_rank: int 
         strategy.reduce_gradients(network)
         network[0].data -= 1e-3 * network[0].grad
         strategy.after_step()
+    stepping_s = time.monotonic() - started
     strategy.consensus()
     seconds, records = time.monotonic() - started, strategy.workers()
     return {
         "seconds": seconds,
+        "stepping_seconds": stepping_s,
         "steps": [each.steps for each in records],
         "exchanges_per_step": sum(each.exchanges for each in records) / steps,
     }

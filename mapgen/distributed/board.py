@@ -24,8 +24,8 @@ from mapgen.errors import ClusterError, InputError
 Result = TypeVar("Result")
 
 LOOPBACK = "127.0.0.1"
-# The store refuses values above 8 MiB.
-CHUNK_FLOATS = 1 << 20
+# The store refuses values above 8 MiB, and copies each several times, which is cheaper for small ones.
+CHUNK_FLOATS = 1 << 18
 WAIT_SLICE_S = 0.25
 USE_LIBUV = sys.platform != "win32"  # torch's Windows builds lack it
 

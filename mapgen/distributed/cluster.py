@@ -23,6 +23,9 @@ from mapgen.store.history import WorkerRecord
 
 Nodes = list[list[int]]
 
+# In theory the factor has no bound, but each worker must survive its own step. This much has been measured.
+MAX_FOR_SHORTER_MEAN = 1.75
+
 log = logging.getLogger(__name__)
 
 
@@ -90,7 +93,13 @@ class ClusterStrategy(Strategy):
 
     @property
     def learning_rate_scale(self) -> float:
-        return self._settings.learning_rate_scale or math.sqrt(self.world_size)
+        """A mean of gradients is normalised to a full step, but a mean of steps is shorter than each."""
+        for_shorter_mean = min(math.sqrt(self._steps_in_mean), MAX_FOR_SHORTER_MEAN)
+        return self._settings.learning_rate_scale or math.sqrt(self.world_size) * for_shorter_mean
+
+    @property
+    def _steps_in_mean(self) -> int:
+        return len(self._teams)
 
     def begin(self, phase: str, networks: Sequence[nn.Module], *, steps: int, done: int = 0) -> None:
         self._phase, self._key, self._weights = phase, self._new_key(), Weights(networks)

@@ -2,8 +2,9 @@
 
 import os
 import socket
-from collections.abc import Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
@@ -41,15 +42,30 @@ def cut_gloo(group: dist.ProcessGroupGloo) -> None:
             group.recv([torch.empty(1)], peer, UNUSED_TAG).wait(timedelta(milliseconds=1))  # type: ignore[attr-defined]
 
 
+@contextmanager
+def _starting_patient_threads() -> Iterator[None]:
+    """Threads that start meanwhile wait their turn when they wake, on Linux.
+
+    Gloo's polling thread would otherwise push a sender off its core, and then spin on that sender's lock.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):  # a sandbox may refuse
+            if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 class Connector:
     """Makes groups. Their members must ask for them in the same order."""
 
     def __init__(self, roster: Roster, settings: ClusterSettings, *, use_nccl: bool) -> None:
         self.roster, self.settings, self.use_nccl = roster, settings, use_nccl
-        if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
-            self._device = dist.ProcessGroupGloo.create_device(interface=interface.split(",")[0])
-        else:
-            self._device = dist.ProcessGroupGloo.create_device(hostname=self._own_address())
+        with _starting_patient_threads():
+            if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
+                self._device = dist.ProcessGroupGloo.create_device(interface=interface.split(",")[0])
+            else:
+                self._device = dist.ProcessGroupGloo.create_device(hostname=self._own_address())
 
     def _own_address(self) -> str:
         """The one that leads to the store. Gloo's default, the host's name, is often loopback."""

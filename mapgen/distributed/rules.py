@@ -29,7 +29,8 @@ class PairMixer(Mixer):
 
     def _complete(self, own: Tensor, theirs: Tensor) -> None:
         super()._complete(own, theirs)
-        self._owed, self._next_call_at = max(self._owed - 1, 0), 0.0
+        # Being called counts too, also in advance, or workers would exchange nearly twice in a step.
+        self._owed, self._next_call_at = max(self._owed - 1, -MAX_OWED), 0.0
 
     def _advance(self) -> float:
         # Answers to this worker's own call come first, since their weights have already travelled.
@@ -39,7 +40,7 @@ class PairMixer(Mixer):
             else:
                 self._offer(exchange, self.snapshot())
         peers = [peer for peer in self.links if self._is_present(peer)]
-        if not self._owed or not peers or self._is_engaged():
+        if self._owed <= 0 or not peers or self._is_engaged():
             return IDLE_S
         if self._next_call_at is None:  # declined: workers that called each other must not do so again
             self._next_call_at = time.monotonic() + self._random.uniform(0, MAX_BACKOFF_S)

@@ -29,6 +29,10 @@ class DelayByOne(ClusterStrategy):
         self._background = ThreadPoolExecutor(1, "average")
         self._correction: Future[Tensor] | None = None
 
+    @property
+    def _steps_in_mean(self) -> int:
+        return self.world_size
+
     def reduce_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
         """Gradients stay local."""
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+from operator import attrgetter
 from typing import get_args
 
 import pytest
@@ -182,6 +183,17 @@ def test_nobody_waits_for_a_slow_step_and_its_worker_still_exchanges(name, slow,
     assert numbers(results) == list(range(160))
     assert len(results[2]["numbers"]) <= 2
     assert results[0]["records"][2].exchanges > 5
+
+
+def test_adpsgd_exchanges_no_more_often_than_steps_ask_for(tmp_path):
+    records = run("adpsgd", 4, scenarios.straggle, tmp_path, [])[0]["records"]
+    # A step makes one call at most, which both ends count.
+    assert 0 < sum(record.exchanges for record in records) <= 2 * 160
+
+
+@pytest.mark.parametrize(("name", "scale"), [("allreduce", 2), ("hierarchical", 8**0.5), ("adpsgd", 3.5)])
+def test_the_learning_rate_is_higher_where_steps_are_averaged(name, scale):
+    assert run(name, 4, attrgetter("learning_rate_scale"), **layout(name)) == [pytest.approx(scale)] * 4
 
 
 @pytest.mark.parametrize("name", ["adpsgd", "random-ring"])
