@@ -4,8 +4,9 @@
 
 Each row trains on `train/mapped` (the `gaps` rows on all of `train`), maps `test`, and is scored against the
 clean OSM. It is appended to the results file as soon as it is done, and is then not run again.
-A `-converged` row goes on from its plain row, a budget at a time, until validation gains under 0.005.
+`plain-converged` goes on from `plain`, half a budget at a time, until validation gains under 0.005.
 The oracle row is that model at the thresholds that are best on the test set, to be fair to the baseline.
+At the end, the full loop is compared with the U-Net alone by a paired bootstrap over the test chips.
 """
 
 import argparse
@@ -19,9 +20,11 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import mapgen
 from benchmarks import worklist
+from benchmarks.bootstrap import overlaps_by_chip, paired_gain
 from benchmarks.label_quality import Truth, repaired_labels
 from mapgen.config.training import RefineSettings
 from mapgen.networks.model import Model, load_model
@@ -29,9 +32,10 @@ from mapgen.store.history import TrainingRecord
 from mapgen.store.run import RUN_FILE, read_run
 
 CONVERGED_GAIN = 0.005
-# The U-Net alone gets more steps, for the time that the CycleGAN spends on labelling.
-EQUAL_COMPUTE = 1.15
+# The U-Net alone gets more steps, because the CycleGAN's steps are dearer and it is validated too.
+EQUAL_COMPUTE_SHARE = 1.05
 ORACLE_THRESHOLDS = (0.05, 0.15, 0.3, 0.5)
+SEEDS = (0, 1)
 Figures = dict[str, float]
 
 
@@ -47,7 +51,6 @@ class Row:
 
 ROWS = {
     "clean": Row(damaged=False, rounds=0),
-    "clean-converged": Row(damaged=False, rounds=0, after="clean"),
     "plain": Row(rounds=0),
     "plain-converged": Row(rounds=0, after="plain"),
     "oracle": Row(rounds=0, after="plain-converged"),
@@ -95,6 +98,9 @@ class Benchmark:
                 }
         return figures
 
+    def chip_overlaps(self, name: str) -> list[tuple[int, int]]:
+        return overlaps_by_chip(self.work / name / "test", self.data / "test", self.osm(damaged=False))
+
     def train(self, name: str) -> Figures:
         """Train a row unless that has been done, and return what it cost."""
         row, out, started = ROWS[name], self.work / name, time.process_time()
@@ -103,22 +109,22 @@ class Benchmark:
             if row.after:
                 steps = self._converge(row, self.work / row.after, out)
             else:
-                steps = sum(
-                    done.steps for done in self._train(row, out, init="imagenet", seed=row.seed).rounds
-                )
+                budget = self.steps if row.cyclegan else round(self.steps * EQUAL_COMPUTE_SHARE)
+                record = self._train(row, out, init="imagenet", seed=row.seed, steps=budget)
+                steps = sum(done.steps for done in record.rounds)
             spent = Counter(steps=steps, cpu_s=round(time.process_time() - started))
             cost.write_text(json.dumps(spent + Counter(self.train(row.after) if row.after else {})), "utf-8")
         figures: Figures = json.loads(cost.read_bytes())
         return figures
 
-    def _train(self, row: Row, out: Path, *, init: str | Path, seed: int) -> TrainingRecord:
+    def _train(self, row: Row, out: Path, *, init: str | Path, seed: int, steps: int) -> TrainingRecord:
         mapgen.train(
             mapgen.Recipe(refine=RefineSettings(cyclegan=row.cyclegan)),
             imagery=self.data / row.imagery,
             osm=self.osm(damaged=row.damaged),
             out=out,
             rounds=row.rounds,
-            steps=self.steps if row.cyclegan else round(self.steps * EQUAL_COMPUTE),
+            steps=steps,
             seed=seed,
             init=init,
         )
@@ -129,12 +135,12 @@ class Benchmark:
         best, cycle, gain = start, 0, 1.0
         while gain >= CONVERGED_GAIN:
             cycle += 1
-            self._train(row, out / f"cycle-{cycle}", init=best / "model", seed=cycle)
+            self._train(row, out / f"cycle-{cycle}", init=best / "model", seed=cycle, steps=self.steps // 2)
             gain = _record_of(out / f"cycle-{cycle}").rounds[0].score - _record_of(best).rounds[0].score
             best = out / f"cycle-{cycle}" if gain > 0 else best
         load_model(best / "model").save(out / "model")
         shutil.copy(best / RUN_FILE, out)
-        return cycle * self.steps
+        return cycle * (self.steps // 2)
 
     def _oracle(self, folder: Path, out: Path) -> Figures:
         model, trials = load_model(folder), []
@@ -172,12 +178,16 @@ def _record_of(out: Path) -> TrainingRecord:
     return record
 
 
+def _rows_in(results: Path) -> dict[str, dict[str, Any]]:
+    return {row["row"]: row for row in map(json.loads, results.read_text("utf-8").splitlines())}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that holds california/")
     parser.add_argument("--scorer", type=Path, required=True, help="the independent scoring script")
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=900)
+    parser.add_argument("--steps", type=int, default=2400)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument(
         "--results", type=Path, default=Path(__file__).parent / "results" / "refinement.jsonl"
@@ -192,15 +202,17 @@ def main() -> None:
     for name in options.rows:
         if options.train_only:
             print(name, benchmark.train(name), flush=True)
-        elif name not in {
-            json.loads(line)["row"] for line in options.results.read_text("utf-8").splitlines()
-        }:
-            line = json.dumps(
-                {"row": name} | {key: round(value, 3) for key, value in benchmark.measure(name).items()}
-            )
+        elif name not in _rows_in(options.results):
+            figures = {"row": name} | {key: round(value, 3) for key, value in benchmark.measure(name).items()}
+            chips = {"chips": benchmark.chip_overlaps(name)} if name.startswith(("unet", "full")) else {}
             with options.results.open("a", encoding="utf-8") as results:
-                print(line, file=results)
-            print(line, flush=True)
+                print(json.dumps(figures | chips), file=results)
+            print(json.dumps(figures), flush=True)
+    rows = _rows_in(options.results)
+    for seed in SEEDS:
+        if {f"full-{seed}", f"unet-{seed}"} <= rows.keys():
+            gain, low, high = paired_gain(rows[f"full-{seed}"]["chips"], rows[f"unet-{seed}"]["chips"])
+            print(f"Seed {seed}: the CycleGAN adds {gain:+.3f} IoU, from {low:+.3f} to {high:+.3f} at 95%.")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """One pass over the training ground, which leaves each patch its targets and the decisions behind them."""
 
+import math
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -114,8 +116,7 @@ class Labelling:
 
     def known_pool(self, crops: int) -> Pool:
         """The training patches, as often as they have something to teach."""
-        patches = self._training_patches()
-        return Pool(patches, [self.read(patch).chance + 1e-9 for patch in patches], crops)
+        return self._pool_of(self._training_patches(), crops)
 
     def whole_pool(self, crops: int) -> Pool:
         """The training patches by their ground alone, trusted or not."""
@@ -125,9 +126,13 @@ class Labelling:
     def well_mapped_pool(self, crops: int) -> Pool:
         """Patches whose labels are complete in every class, or failing that the known ones."""
         patches = [patch for patch in self._training_patches() if self._is_well_mapped(patch)]
-        if not patches:
-            return self.known_pool(crops)
-        return Pool(patches, [self.read(patch).chance + 1e-9 for patch in patches], crops)
+        return self._pool_of(patches or self._training_patches(), crops)
+
+    def _pool_of(self, patches: list[Patch], crops: int) -> Pool:
+        # An image has one light and one season, so a large one must not drown out many small ones.
+        siblings = Counter(patch.rank for patch in patches)
+        chances = [self.read(patch).chance / math.sqrt(siblings[patch.rank]) + 1e-9 for patch in patches]
+        return Pool(patches, chances, crops)
 
     def _is_well_mapped(self, patch: Patch) -> bool:
         correction = self.read(patch).correction
