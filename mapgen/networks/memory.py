@@ -1,0 +1,25 @@
+"""Reusing the memory of one pass through a network for the next."""
+
+import ctypes
+import platform
+from functools import cache
+
+# The numbers of glibc's settings, from malloc.h.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_MIB = 2**20
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Tell glibc to hold on to freed tensors, for the rest of the process.
+
+    It would hand each back to the system, and faulting the pages in again takes up to a third of a step.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    library = ctypes.CDLL(None)
+    for size in (32, 64):  # older versions refuse more than 32
+        library.mallopt(_MMAP_THRESHOLD, size * _MIB)
+    library.mallopt(_TRIM_THRESHOLD, 256 * _MIB)
+    # A thread's heaps are 64 MiB each, and an empty one is kept only if the padding is as large.
+    library.mallopt(_TOP_PAD, 64 * _MIB)
