@@ -210,3 +210,17 @@ def test_without_road_labels_unlabelled_ground_is_unknown(repair, tmp_path):
     write_village(tmp_path / "imagery" / "wide.tif", shape=(256, 900))
     ground = repair(HOUSES).ground
     assert sorted(ground.first_trust(patch, "building") for patch in ground.patches) == [0, 0, 1]
+
+
+def test_a_large_image_is_drawn_by_the_root_of_its_size(repair, tmp_path):
+    write_village(tmp_path / "imagery" / "small.tif")
+    write_village(tmp_path / "imagery" / "wide.tif", shape=(256, 1270))
+    labelling = repair([*HOUSES, *STREETS])
+    pool = labelling.known_pool(1)
+    factors = {}
+    for patch, chance in zip(pool.patches, pool.chances, strict=True):
+        factors.setdefault(patch.image.id, []).append(chance / labelling.read(patch).chance)
+    small, wide = sorted(factors.values(), key=len)
+    assert small == pytest.approx([1])
+    assert len(wide) > 2
+    assert sum(wide) == pytest.approx(len(wide) ** 0.5)
