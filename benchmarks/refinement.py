@@ -187,7 +187,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds california/")
     parser.add_argument("--scorer", type=Path, required=True, help="the independent scoring script")
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--steps", type=int, default=1800)
+    parser.add_argument("--steps", type=int, default=2400)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument(
         "--results", type=Path, default=Path(__file__).parent / "results" / "refinement.jsonl"
