@@ -4,8 +4,12 @@ osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf]
 training:
   init: imagenet
   rounds: 1
-  steps: 12000
-  augmentation: 0.4
+  steps: 14000
+  learning_rate: 0.012
+  # Smaller crops seldom show a large flat roof with its edges.
+  crop_px: 192
+  batch_size: 6
+  augmentation: 0.6
   # Every Californian chip, and a sample of each tile of Massachusetts.
   max_patches: 1800
 refine:
