@@ -47,6 +47,7 @@ class Benchmark:
     data: Path
     work: Path
     steps: int
+    training: Row
     cluster: Row
     results: Path
 
@@ -55,7 +56,8 @@ class Benchmark:
         out, path = self.work / name, self.work / f"{name}.yaml"
         shutil.rmtree(out, ignore_errors=True)
         out.mkdir(parents=True)
-        path.write_text(json.dumps(recipe | {"cluster": self.cluster | recipe.get("cluster", {})}), "utf-8")
+        given = {"training": self.training, "cluster": self.cluster}
+        path.write_text(json.dumps({key: given[key] | recipe.get(key, {}) for key in given}), "utf-8")
         inputs = ["--imagery", self.data / "train/mapped", "--osm", self.data / "osm.osm.pbf", "--out", out]
         return [
             *map(str, ["train", path, *inputs, "--steps", self.steps]),
@@ -77,7 +79,7 @@ class Benchmark:
         assert training
         return {
             "steps": self.steps,
-            "settings": self.cluster,
+            "settings": self.training | self.cluster,
             "round_seconds": training.rounds[0].seconds,
             "validation_iou": training.rounds[0].iou["building"],
             "workers": [worker.model_dump() for worker in training.workers],
@@ -152,11 +154,12 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=1200)
     parser.add_argument("--strategies", nargs="+", choices=[SINGLE, *get_args(StrategyName)])
+    parser.add_argument("--training", type=json.loads, default={}, help="training settings, as JSON")
     parser.add_argument("--cluster", type=json.loads, default={}, help="cluster settings, as JSON")
     parser.add_argument("--results", type=Path, default=DEFAULT_RESULTS)
     options = parser.parse_args()
     data, work = options.data.resolve() / "california", options.work.resolve()
-    benchmark = Benchmark(data, work, options.steps, options.cluster, options.results)
+    benchmark = Benchmark(data, work, options.steps, options.training, options.cluster, options.results)
     getattr(benchmark, options.benchmark)(options.strategies)
 
 
