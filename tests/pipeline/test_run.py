@@ -7,6 +7,7 @@ from mapgen.config.training import RefineSettings, TrainingSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError, StoppedError
 from mapgen.networks.model import load_model
+from mapgen.refine.schedule import best_round
 from mapgen.store.run import read_run
 from tests.support.models import colour_model
 from tests.support.village import HOUSES, MAIN_STREET, read_features, write_labels, write_village
@@ -42,7 +43,7 @@ def test_run_repairs_labels_and_maps(inputs, tmp_path, caplog):
     assert sorted(statuses) == ["mapped"] * 7 + ["new"] * 2
     assert sum(done.steps for done in training.rounds) == 4
     assert training.rounds[1].cyclegan_iou is not None
-    assert training.rounds[training.best_round].score == max(done.score for done in training.rounds)
+    assert training.best_round == best_round([done.score for done in training.rounds])
     assert load_model(result.folder).fingerprint() == read_run(result.folder).map.model
 
 
