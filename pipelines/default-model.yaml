@@ -4,7 +4,7 @@ osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf]
 training:
   init: imagenet
   rounds: 1
-  steps: 14000
+  steps: 9000
   learning_rate: 0.012
   # Smaller crops seldom show a large flat roof with its edges.
   crop_px: 192
