@@ -140,6 +140,9 @@ class ClusterStrategy(Strategy):
             self._is_stepping = bool(self._round)
         return self._round[self._team.rank] if self._is_stepping else None
 
+    def scheduled_step(self, step: int) -> int:
+        return self._round.start
+
     def reduce_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
         self._team.average_gradients(parameters)
 

@@ -41,6 +41,10 @@ class Strategy:
         """The number of the next step among all workers, or None when the phase is over or stopped."""
         return None if self.stop_requested or self.steps_done >= self._steps else self.steps_done
 
+    def scheduled_step(self, step: int) -> int:
+        """The step that sets the learning rate. Workers that share a gradient need the same to stay equal."""
+        return step
+
     def reduce_gradients(self, parameters: Iterable[nn.Parameter]) -> None:
         """Called between backward and each optimiser's step, so perhaps several times in one step."""
 

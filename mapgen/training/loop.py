@@ -44,7 +44,7 @@ def train(
         strategy.begin(phase, list(task.networks.values()), steps=steps, done=done)
         while (step := strategy.claim_step()) is not None:
             for group, peak in zip(groups, peak_rates, strict=True):
-                group["lr"] = peak * learning_rate_share(step, steps)
+                group["lr"] = peak * learning_rate_share(strategy.scheduled_step(step), steps)
             task.step(next(stream), strategy)
             strategy.after_step()
             show(step + 1)

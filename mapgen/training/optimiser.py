@@ -39,7 +39,9 @@ class Muon(torch.optim.Optimizer):
                 # Channels last, as the weights are stored, so that flattening copies nothing.
                 ahead = weight.grad.lerp(momentum, _MOMENTUM).movedim(1, -1)
                 direction = _orthogonalise(ahead.reshape(len(weight), -1)).reshape(ahead.shape).movedim(-1, 1)
-                norm = self.state[weight]["norm"]
+                # Only a floor. A late exchange also removes differences of norm between workers, and
+                # removing them twice, from both sides, makes them swing ever wider.
+                norm = torch.maximum(self.state[weight]["norm"], weight.norm())
                 weight.sub_(direction * (group["lr"] * norm / (direction.norm() + 1e-12)))
                 weight.mul_(norm / (weight.norm() + 1e-12))
 

@@ -15,16 +15,18 @@ from tests.support.cluster import barrier, descend, freeze_self, kill_self, mark
 
 def spend(strategy, phase, network, steps, *, done=0, each_step=lambda own: None):
     """Every step adds 1 to the first weight of its worker's copy, and the step's number to the second."""
-    numbers = []
+    numbers, scheduled = [], []
     strategy.begin(phase, [network], steps=steps, done=done)
     while (step := strategy.claim_step()) is not None:
         numbers.append(step)
+        scheduled.append(strategy.scheduled_step(step))
         descend(strategy, network[0], [-1, -step])
         each_step(len(numbers))
         strategy.after_step()
     strategy.consensus()
     return {
         "numbers": numbers,
+        "scheduled": scheduled,
         "weights": network[0].tolist(),
         "done": strategy.steps_done,
         "stopped": strategy.stop_requested,

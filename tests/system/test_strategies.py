@@ -70,6 +70,14 @@ def test_the_consensus_holds_every_step_and_starts_from_worker_0(toured, phase):
     assert same(result["weights"] for result in tour[phase]) == pytest.approx(expected, rel=1e-5)
 
 
+def test_workers_that_share_gradients_share_the_learning_rate(toured):
+    name, size, tour = toured
+    team_size = {"hierarchical": 2}.get(name, size if name in SYNCHRONOUS else 1)
+    for rank, result in enumerate(tour["whole"]):
+        head = tour["whole"][rank - rank % team_size]
+        assert result["scheduled"] == head["numbers"][: len(result["numbers"])]
+
+
 def test_two_networks_learn_and_end_the_same_everywhere(toured):
     _, _, tour = toured
     same(result["state"] for result in tour["fit"])

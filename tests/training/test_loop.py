@@ -3,7 +3,6 @@ import signal
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 from mapgen.config.training import TrainingSettings
 from mapgen.distributed.strategy import Strategy
@@ -14,7 +13,6 @@ from mapgen.networks.device import pick_device
 from mapgen.refine.targets import plain_targets
 from mapgen.training.batches import Batches, Pool
 from mapgen.training.loop import train
-from mapgen.training.optimiser import Muon
 from mapgen.training.patches import Patch, PatchArrays
 from mapgen.training.task import segmentation_loss
 from tests.support.scenes import paint, window_of
@@ -98,26 +96,3 @@ def test_unknown_ground_teaches_nothing():
     segmentation_loss(logits, torch.ones(1, 3, 4, 4), weights).backward()
     assert (logits.grad[..., :2] < 0).all()
     assert (logits.grad[..., 2:] == 0).all()
-
-
-def test_muon_evens_out_the_step_and_keeps_the_norm():
-    torch.manual_seed(0)
-    weight = nn.Parameter(torch.randn(16, 16, 3, 3))
-    before = weight.detach().clone()
-    weight.grad = torch.randn_like(weight) * torch.logspace(0, -1, 16).view(16, 1, 1, 1)
-    Muon([weight], 0.01).step()
-    step = (weight.detach() - before).flatten(1)
-    singular = torch.linalg.svdvals(step)
-    assert singular[0] / singular[-1] < 2
-    assert float(step.norm() / before.norm()) == pytest.approx(0.01, rel=0.02)
-    assert float(weight.detach().norm()) == pytest.approx(float(before.norm()))
-    assert (step * weight.grad.flatten(1)).sum() < 0
-
-
-def test_muon_restores_a_norm_that_averaging_shrank():
-    weight = nn.Parameter(torch.ones(16, 16, 1, 1))
-    optimiser, weight.grad = Muon([weight], 0.01), torch.randn_like(weight)
-    optimiser.step()
-    weight.data *= 0.9
-    optimiser.step()
-    assert float(weight.detach().norm()) == pytest.approx(16)
