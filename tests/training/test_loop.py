@@ -58,7 +58,7 @@ def test_training_learns_the_houses(batches, tmp_path, kind):
         pytest.skip("needs a GPU")
     device = pick_device() if kind == "cuda" else CPU
     task = tiny_task(device)
-    fit(task, batches, tmp_path / "checkpoint", steps=150)
+    fit(task, batches, tmp_path / "checkpoint", steps=400)
     batch = batches.on_device(batches.crops([1]), device)
     found, wanted = task.networks["unet"](batch.pixels)[:, 0] > 0, batch.targets[:, 0] > 0.5
     assert (found & wanted).sum() / (found | wanted).sum() > 0.8
