@@ -23,3 +23,9 @@ def keep_freed_memory() -> None:
     library.mallopt(_TRIM_THRESHOLD, 256 * _MIB)
     # A thread's heaps are 64 MiB each, and an empty one is kept only if the padding is as large.
     library.mallopt(_TOP_PAD, 64 * _MIB)
+
+
+def release_freed_memory() -> None:
+    """Hand back what was kept so far, so that the next stage's memory does not come on top of it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

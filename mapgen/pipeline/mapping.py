@@ -13,6 +13,7 @@ from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.labels.compare import compare_features
+from mapgen.networks.memory import release_freed_memory
 from mapgen.networks.model import Model
 from mapgen.outputs.summary import TrainingSummary
 from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_outputs
@@ -66,6 +67,7 @@ def map_imagery(
         coverage = Coverage.write(work / "coverage.sqlite", job.coverage())
         cpu_s = {**job.cpu_s, "stitching": time.thread_time() - started}
     timings |= {f"{stage}_cpu": seconds for stage, seconds in cpu_s.items()}
+    release_freed_memory()
     _refuse_if_all_failed(job, coverage)
     _notice_if_empty(found, coverage)
 
