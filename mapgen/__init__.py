@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from mapgen.pipeline.fetch import FetchResult
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
-    from mapgen.pipeline.run import TrainResult
+    from mapgen.pipeline.train import TrainResult
     from mapgen.service.command import serve
 
 ignore_foreign_gdal()
@@ -56,7 +56,7 @@ _LAZY = {
     "Plan": ("pipeline.plan", "Plan"),
     "Recipe": ("config.recipe", "Recipe"),
     "Scores": ("metrics.scores", "Scores"),
-    "TrainResult": ("pipeline.run", "TrainResult"),
+    "TrainResult": ("pipeline.train", "TrainResult"),
 }
 
 

@@ -196,7 +196,7 @@ def serve(
 @app.command(hidden=True)
 def train_worker(settings: Path) -> None:
     """One of the processes that --workers starts."""
-    from mapgen.pipeline.run import worker_job
+    from mapgen.pipeline.train import worker_job
 
     worker_job(mapgen.Recipe.model_validate_json(settings.read_bytes()))
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from mapgen.pipeline.fetch import FetchResult
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
-    from mapgen.pipeline.run import TrainResult
+    from mapgen.pipeline.train import TrainResult
 
 # Jobs are imported once their settings are known to be good, because torch takes seconds to load.
 
@@ -81,7 +81,7 @@ def train(
 ) -> "TrainResult | None":
     """Write a model and repaired labels. Under torchrun or horovodrun, ranks other than 0 return None."""
     settings = recipe_from(locals(), workers_of=("training",))
-    from mapgen.pipeline.run import train_job
+    from mapgen.pipeline.train import train_job
 
     return train_job(settings)
 
@@ -103,7 +103,7 @@ def predict(
 ) -> "MapResult":
     """Map imagery with a model, by default the shipped one. Check `failures` on the result."""
     settings = recipe_from(locals(), workers_of=("mapping",))
-    from mapgen.pipeline.run import predict_job
+    from mapgen.pipeline.predict import predict_job
 
     return predict_job(settings)
 

@@ -1,0 +1,25 @@
+"""`mapgen predict`: map imagery with a trained model."""
+
+from contextlib import closing
+
+from mapgen.config.recipe import Recipe
+from mapgen.networks.model import load_model
+from mapgen.outputs.write import check_outputs
+from mapgen.pipeline.folder import output_folder
+from mapgen.pipeline.imagery import open_imagery
+from mapgen.pipeline.mapping import MapResult, map_imagery
+from mapgen.pipeline.osm import open_labels
+from mapgen.progress import timed
+from mapgen.store.lock import WORK, lock_folder
+
+
+def predict_job(recipe: Recipe) -> MapResult:
+    out, timings = output_folder(recipe), dict[str, float]()
+    model = load_model(recipe.model)
+    with timed(timings, "open"):
+        mosaic = open_imagery(recipe)
+    with closing(mosaic), lock_folder(out):
+        check_outputs(out)
+        with timed(timings, "labels"):
+            labels = open_labels(recipe, mosaic, out / WORK)
+        return map_imagery(recipe, mosaic, model, labels=labels, timings=timings)

@@ -1,0 +1,121 @@
+"""`mapgen train`: write a model and repaired labels, on one worker or several."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from mapgen.config.recipe import Recipe
+from mapgen.config.training import FRESH_STARTS
+from mapgen.distributed.launch import is_worker, join, launch_local
+from mapgen.distributed.strategy import Strategy
+from mapgen.errors import InputError
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_labels, write_training_report
+from mapgen.pipeline.folder import output_folder
+from mapgen.pipeline.imagery import open_imagery
+from mapgen.pipeline.osm import OpenLabels, open_labels
+from mapgen.pipeline.training import Trained, TrainingStage, starting_model
+from mapgen.progress import timed
+from mapgen.store.lock import WORK, lock_folder
+from mapgen.store.run import RunRecord
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    folder: Path
+    model: Path
+    report: Path
+    # Files that could not be read. The model was trained without them.
+    failures: list[str]
+
+
+def train_job(recipe: Recipe) -> TrainResult | None:
+    """Under torchrun or horovodrun, rank 0 writes the results and the other workers return None."""
+    recipe, out, timings = training_recipe(recipe), output_folder(recipe), dict[str, float]()
+    with _joined(recipe) as strategy:
+        if strategy and strategy.rank != 0:
+            _train_with(recipe, strategy)
+            return None
+        with closing(open_imagery(recipe)) as mosaic, lock_folder(out):
+            check_outputs(out)
+            stage, labels = open_stage(recipe, mosaic, timings)
+            trained = run_training(recipe, stage, timings, strategy)
+            publish(out, trained)
+            record = RunRecord.of(recipe, timings_s=timings, skipped_labels=labels.skipped)
+            write_training_report(out, trained.summary, record=record, mosaic=mosaic, settings=recipe.outputs)
+            unreadable = [f"{path}: {reason}" for path, reason in mosaic.unreadable]
+            return TrainResult(out, out / "model", out / REPORT_FILE, unreadable + trained.failures)
+
+
+def worker_job(recipe: Recipe) -> None:
+    """One of the local workers of a job that holds the folder's lock and writes the results itself."""
+    with closing(join(recipe.training.strategy, recipe.cluster)) as strategy:
+        _train_with(recipe, strategy)
+
+
+def _train_with(recipe: Recipe, strategy: Strategy) -> None:
+    with closing(open_imagery(recipe)) as mosaic:
+        stage, _ = open_stage(recipe, mosaic, {})
+        if not stage.is_finished:
+            stage.train(strategy)
+
+
+def run_training(
+    recipe: Recipe, stage: TrainingStage, timings: dict[str, float], strategy: Strategy | None = None
+) -> Trained:
+    workers = recipe.training.workers or max(1, torch.cuda.device_count())
+    with timed(timings, "training"):
+        if stage.is_finished:
+            log.info("This training has been done already, and its model is used again.")
+        elif strategy or workers == 1:
+            stage.train(strategy or Strategy())
+        else:
+            with tempfile.TemporaryDirectory() as folder:
+                settings = Path(folder, "settings.json")
+                settings.write_text(recipe.model_dump_json(exclude_unset=True), encoding="utf-8")
+                launch_local(workers, ["train-worker", str(settings)], strategy=recipe.training.strategy)
+        return stage.result()
+
+
+@contextmanager
+def _joined(recipe: Recipe) -> Iterator[Strategy | None]:
+    """The cluster, if torchrun or horovodrun started this process."""
+    if not is_worker():
+        yield None
+        return
+    with closing(join(recipe.training.strategy, recipe.cluster)) as strategy:
+        yield strategy
+
+
+def open_stage(recipe: Recipe, mosaic: Mosaic, timings: dict[str, float]) -> tuple[TrainingStage, OpenLabels]:
+    work, start = output_folder(recipe) / WORK, starting_model(recipe.training)
+    with timed(timings, "labels"):
+        labels = open_labels(recipe, mosaic, work)
+    assert labels is not None
+    return TrainingStage(recipe, mosaic, labels, start, work), labels
+
+
+def publish(out: Path, trained: Trained) -> None:
+    trained.model.save(out / "model")
+    write_labels(out, trained.labels)
+
+
+def training_recipe(recipe: Recipe) -> Recipe:
+    if recipe.model:
+        raise InputError("`model` is for predict and serve. To train from a model, give it as --init.")
+    init, out = recipe.training.init, output_folder(recipe).resolve()
+    if init and init not in FRESH_STARTS and Path(init).resolve() in (out, out / "model"):
+        raise InputError(f"The new model would replace {init}, which it starts from. Give another --out.")
+    check_inputs(recipe, out, trains=True)
+    if recipe.osm:
+        return recipe
+    if recipe.imagery:
+        raise InputError("Training needs labels. Give --osm FILE, or --osm auto to download them.")
+    return recipe.model_copy(update={"osm": ("auto",)})
