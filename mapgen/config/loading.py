@@ -12,6 +12,7 @@ from typing import Annotated, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from mapgen.config.bbox import parse_bbox
 from mapgen.config.recipe import Recipe
 from mapgen.config.yaml_file import MAX_RECIPE_BYTES, parse_yaml
 from mapgen.errors import InputError
@@ -170,8 +171,6 @@ class _Reader:
         return value.strip() if isinstance(value, str) else value
 
     def _bbox(self, text: str) -> object:
-        from mapgen.geo.area import parse_bbox  # brings in PROJ, which most recipes do not need
-
         try:
             return parse_bbox(text)
         except InputError as error:

@@ -11,7 +11,8 @@ from pyproj import CRS, Transformer
 from pyproj.crs import ProjectedCRS
 from shapely import Geometry
 
-Bounds = tuple[float, float, float, float]
+from mapgen.config.bbox import Bounds as Bounds
+
 G = TypeVar("G")  # a geometry, or an array of them
 
 LONLAT = "EPSG:4326"

@@ -26,12 +26,12 @@ from mapgen.geo.crs import LONLAT, Bounds
 from mapgen.geo.unpacking import head_of
 from mapgen.geo.wkb import is_curved, is_safe
 
-_BATCH = 4096
+_BATCH_ROWS = 4096
 _FORMATS = "GeoJSON, GeoPackage, Shapefile, File Geodatabase, FlatGeobuf or GeoParquet"
 
 
 @dataclass(frozen=True)
-class Batch:
+class RowBatch:
     numbers: list[int]
     geometries: NDArray[np.object_]  # in the table's CRS, and None where it is missing or unreadable
     columns: dict[str, list[object]]
@@ -54,7 +54,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def plainly_named(path: Path) -> Iterator[Path]:
+def with_safe_name(path: Path) -> Iterator[Path]:
     """The dataset, or a copy of it where pyogrio would read a `!`, `;` or `#` in its path as syntax."""
     if pyogrio.util.vsi_path(str(path.absolute())) == str(path.absolute()):
         yield path
@@ -85,12 +85,12 @@ class GdalTable:
         with reading(name):
             return [layer for layer, shape in pyogrio.list_layers(str(path.absolute())) if shape is not None]
 
-    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[Batch]:
+    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[RowBatch]:
         bounds = bounds if self._indexed else None
         options = {"layer": self._layer, "columns": list(fields), "bbox": bounds, "return_fids": True}
         with ExitStack() as stack:
             with reading(self._name):
-                opened = pyogrio.open_arrow(self._path, batch_size=_BATCH, use_pyarrow=True, **options)
+                opened = pyogrio.open_arrow(self._path, batch_size=_BATCH_ROWS, use_pyarrow=True, **options)
                 meta, reader = stack.enter_context(opened)
             while True:
                 with reading(self._name):
@@ -131,11 +131,11 @@ class ParquetTable:
         self.crs: str | None = json.dumps(crs) if isinstance(crs, dict) else crs
         self.fields: list[str] = [field for field in schema.names if field != self._geometry]
 
-    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[Batch]:
+    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[RowBatch]:
         """Parquet has no spatial index, so the bounds save nothing."""
         first = 0
         with pq.ParquetFile(self._path) as file:
-            reader = file.iter_batches(_BATCH, columns=[self._geometry, *fields])
+            reader = file.iter_batches(_BATCH_ROWS, columns=[self._geometry, *fields])
             while True:
                 with reading(self._name):
                     rows = next(reader, None)
@@ -158,12 +158,12 @@ def _check_shapefile(path: Path, name: str) -> None:
             raise InputError(f"The {part.suffix} file of {name} is cut short. Download or export it again.")
 
 
-def _batch(numbers: list[int], shapes: list[bytes | None], rows: Any, fields: Collection[str]) -> Batch:
+def _batch(numbers: list[int], shapes: list[bytes | None], rows: Any, fields: Collection[str]) -> RowBatch:
     safe = np.array([wkb if wkb and is_safe(wkb) else None for wkb in shapes], object)
     geometries = shapely.force_2d(shapely.from_wkb(safe, on_invalid="fix"))
     # The last of a name, because GDAL may also give the row number under the name of a field.
     columns = {field: rows.column(rows.schema.get_all_field_indices(field)[-1]) for field in fields}
-    return Batch(numbers, geometries, {field: _values(column) for field, column in columns.items()})
+    return RowBatch(numbers, geometries, {field: _values(column) for field, column in columns.items()})
 
 
 def _values(column: Any) -> list[object]:

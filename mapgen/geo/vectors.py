@@ -36,7 +36,7 @@ class Record:
     attributes: dict[str, Value]  # by lower-case name, without the empty ones
 
 
-class Layer:
+class VectorLayer:
     def __init__(self, name: str, source: str, table: "GdalTable | ParquetTable") -> None:
         self.name = name
         self.source = source  # for messages
@@ -106,10 +106,10 @@ def split_spec(spec: str | Path) -> tuple[Path, str | None]:
 
 
 @contextmanager
-def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[list[Layer]]:
+def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[list[VectorLayer]]:
     """The layers with geometry of an unpacked file or folder, or the named one. `name` is for messages."""
     # GDAL, Arrow and pandas take a second to load.
-    from mapgen.geo.drivers import GdalTable, ParquetTable, plainly_named
+    from mapgen.geo.drivers import GdalTable, ParquetTable, with_safe_name
 
     with ExitStack() as stack:
         found: list[tuple[str, Path, bool]] = []
@@ -120,7 +120,7 @@ def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[
                 continue
             if is_json(head):
                 dataset = stack.enter_context(checked_json(dataset, name))
-            dataset = stack.enter_context(plainly_named(dataset))
+            dataset = stack.enter_context(with_safe_name(dataset))
             found += [(own, dataset, False) for own in GdalTable.layer_names(dataset, name)]
         if not found:
             raise InputError(f"{name} has no layer with geometry. Give a file of polygons or lines.")
@@ -132,7 +132,7 @@ def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[
         for own, dataset, is_parquet in chosen:
             source = name if len(found) == 1 else f"{name}:{own}"
             table = ParquetTable(dataset, source) if is_parquet else GdalTable(dataset, own, source)
-            layers.append(Layer(own, source, table))
+            layers.append(VectorLayer(own, source, table))
         yield layers
 
 
@@ -147,7 +147,7 @@ def read_layer(
         yield from layers[0].records(bounds=bounds, fields=fields)
 
 
-def several_layers(name: str, layers: list[Layer]) -> InputError:
+def several_layers(name: str, layers: list[VectorLayer]) -> InputError:
     names = ", ".join(layer.name for layer in layers)
     return InputError(f"{name} has the layers {names}. Name one, as in {name}:{layers[0].name}.")
 

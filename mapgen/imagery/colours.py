@@ -9,7 +9,7 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from mapgen.imagery.bands import Bands, choose_bands, natural_colour
-from mapgen.imagery.tones import find_opaque, find_white, to_bytes
+from mapgen.imagery.radiometry import find_opaque, find_white, to_bytes
 
 Rgb = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
@@ -49,24 +49,24 @@ class Colours:
         """The colours, the pixels that may be valid, and those that have the colour of blank ground."""
         values = dataset.read(self.bands.numbers, window=window)
         valid = np.ones(values.shape[1:], dtype=bool)
-        doubtful = np.zeros_like(valid)
+        fill = np.zeros_like(valid)
         if self.has_mask:
             valid &= dataset.read_masks(self.bands.numbers[0], window=window) > 0
         if self.alpha:
             valid &= dataset.read(self.alpha[0], window=window) >= self.alpha[1] / 2
         if self.palette is not None:
             rgba = self.palette.take(values[0], axis=1, mode="clip")
-            return rgba[:3], valid & (rgba[3] > 0), doubtful
+            return rgba[:3], valid & (rgba[3] > 0), fill
         if values.dtype.kind == "f":
             valid &= np.isfinite(values).all(axis=0)
         if self.nodata in _EXTREMES:
-            doubtful = (values == int(self.nodata or 0)).all(axis=0)
+            fill = (values == int(self.nodata or 0)).all(axis=0)
         elif self.nodata is not None:
             valid &= (values != self.nodata).any(axis=0)
         elif not (self.has_mask or self.alpha):
-            doubtful = values.max(axis=0) <= 0  # gdalwarp and sparse files leave black that nothing declares
+            fill = values.max(axis=0) <= 0  # gdalwarp and sparse files leave black that nothing declares
         rgb = to_bytes(values, self.white)
-        return natural_colour(rgb) if self.bands.infrared else rgb, valid, doubtful
+        return natural_colour(rgb) if self.bands.infrared else rgb, valid, fill
 
 
 def _palette(dataset: DatasetReader) -> Rgb:

@@ -18,10 +18,10 @@ from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of
 from mapgen.imagery.bands import Bands, choose_bands
 from mapgen.imagery.dates import flight_date
 from mapgen.imagery.discover import PROPRIETARY, is_url
-from mapgen.imagery.georeference import crs_of, place
-from mapgen.imagery.handles import Handles
+from mapgen.imagery.georeference import crs_of, locate
 from mapgen.imagery.image import Image
 from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
+from mapgen.imagery.pool import DatasetPool
 from mapgen.progress import track
 from mapgen.store.files import fingerprint
 
@@ -29,7 +29,7 @@ _DEGREE_M = 111_000
 
 
 def describe_all(
-    locations: Sequence[str], handles: Handles, bands: Bands | None
+    locations: Sequence[str], pool: DatasetPool, bands: Bands | None
 ) -> tuple[list[Image], list[tuple[str, str]]]:
     """The images, and each other file with the reason. Raises an InputError if no file can be used."""
     images: list[Image] = []
@@ -38,9 +38,7 @@ def describe_all(
     with track("Opening imagery", len(locations)) as update:
         for done, location in enumerate(locations, 1):
             try:
-                image, sources = handles.access.attempt(
-                    location, partial(_describe, location, handles, bands)
-                )
+                image, sources = pool.access.attempt(location, partial(_describe, location, pool, bands))
                 images.append(image)
                 for source in sources:
                     in_vrts.setdefault(source, []).append(image)
@@ -94,16 +92,16 @@ def _public(location: str) -> str:
     return redact(location) if is_url(location) else location
 
 
-def _describe(location: str, handles: Handles, bands: Bands | None) -> tuple[Image, set[str]]:
+def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> tuple[Image, set[str]]:
     """The image, and the other files that it is made of."""
-    uri, alone = _public(location), handles.access.drivers is not None
+    uri, alone = _public(location), pool.access.drivers is not None
     name = PurePath(unquote(uri) if is_url(uri) else uri).stem
-    with handles.borrow(location) as dataset:
+    with pool.borrow(location) as dataset:
         if alone and dataset.tags(ns="OVERVIEWS"):
             raise InputError("it refers to another file. Save it as a plain GeoTIFF.")
         _check_layout(dataset)
         crs = crs_of(dataset, sidecars=not alone)
-        footprint, resolution_m = place(crs, dataset.transform, dataset.width, dataset.height)
+        footprint, resolution_m = locate(crs, dataset.transform, dataset.width, dataset.height)
         choose_bands(dataset, bands)
         if not alone and not is_url(uri):
             _read_end(dataset)  # found now, a broken file cannot fail the cells of its neighbours

@@ -43,7 +43,7 @@ def crs_of(dataset: DatasetReader, *, sidecars: bool) -> str:
     )
 
 
-def place(crs: str, transform: Affine, width: int, height: int) -> tuple[Geometry, float]:
+def locate(crs: str, transform: Affine, width: int, height: int) -> tuple[Geometry, float]:
     """The footprint in longitude and latitude, and the size of a pixel on the ground in metres."""
 
     def to_lonlat(cols: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,18 +13,19 @@ import shapely
 from numpy.typing import NDArray
 from shapely import Geometry
 
+from mapgen.config.bbox import describe_bounds
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError, SourceError
 from mapgen.geo import Grid, Window
-from mapgen.geo.area import describe_bounds, swap_hint
+from mapgen.geo.area import swap_hint
 from mapgen.imagery.access import Access
 from mapgen.imagery.bands import looks_infrared, parse_bands
 from mapgen.imagery.dates import precedence
 from mapgen.imagery.describe import describe_all
 from mapgen.imagery.discover import find_rasters, is_url
-from mapgen.imagery.ground import Ground, enclose
-from mapgen.imagery.handles import Handles
+from mapgen.imagery.footprints import FootprintIndex, enclose
 from mapgen.imagery.image import Image
+from mapgen.imagery.pool import DatasetPool
 from mapgen.imagery.reader import Reader
 from mapgen.store.files import fingerprint
 
@@ -62,7 +63,7 @@ class Mosaic:
         self.unreadable = list(unreadable)
         self._reader = reader
         self._numbers = {image.id: number for number, image in enumerate(self.images)}
-        self._ground = Ground([image.footprint for image in self.images], area)
+        self._index = FootprintIndex([image.footprint for image in self.images], area)
 
     @cached_property
     def footprint(self) -> Geometry:
@@ -72,12 +73,12 @@ class Mosaic:
 
     def cells(self, resolution_m: float, size_px: int) -> Iterator[Window]:
         """The cells with imagery in their own zone, by zone, row and column."""
-        for run in self._ground.cell_rows(resolution_m, size_px):
+        for run in self._index.cell_rows(resolution_m, size_px):
             yield from run.cells(size_px)
 
     def count_cells(self, resolution_m: float, size_px: int) -> int:
         """Far quicker than going through them."""
-        return self._ground.count_cells(resolution_m, size_px)
+        return self._index.count_cells(resolution_m, size_px)
 
     def images_in(self, window: Window) -> list[Image]:
         """The winner first."""
@@ -92,7 +93,7 @@ class Mosaic:
         """The newest valid pixels, or those of one image. Raises a SourceError that names a broken file."""
         rgb = np.zeros((3, *window.shape), dtype=np.uint8)
         source = np.full(window.shape, -1, dtype=np.int32)
-        in_area = self._ground.area_mask(window)
+        in_area = self._index.area_mask(window)
         wanted = np.ones(window.shape, dtype=bool) if in_area is None else in_area
         for number, part in self._covers(window, image):
             for piece in _pieces(part):
@@ -112,14 +113,14 @@ class Mosaic:
 
     def cell_fingerprint(self, window: Window) -> str:
         """Changes only with what lies in the window, so that replacing a file redoes only its cells."""
-        return self._fingerprint(self.images_in(window), self._ground.area_in(window))
+        return self._fingerprint(self.images_in(window), self._index.area_in(window))
 
     def close(self) -> None:
         """Let go of open files, so that Windows can delete them. Reading opens them again."""
-        self._reader.handles.forget()
+        self._reader.pool.forget()
 
     def _covers(self, window: Window, image: Image | None) -> list[tuple[int, Window]]:
-        return self._ground.covers(window, None if image is None else self._numbers[image.id])
+        return self._index.covers(window, None if image is None else self._numbers[image.id])
 
     def _fingerprint(self, images: Iterable[Image], area: Geometry | None) -> str:
         contents = [(image.id, image.version, image.date) for image in images]
@@ -143,15 +144,15 @@ def open_mosaic(
     """
     if not paths:
         raise InputError("No imagery was given. Give a raster, a folder, a glob or a URL.")
-    handles = Handles(Access(None if drivers is None else tuple(drivers), settings or SourceSettings()))
+    pool = DatasetPool(Access(None if drivers is None else tuple(drivers), settings or SourceSettings()))
     chosen = parse_bands(bands) if bands else None
     locations = find_rasters(paths) if drivers is None else [str(Path(path).absolute()) for path in paths]
-    images, unreadable = describe_all(locations, handles, chosen)
+    images, unreadable = describe_all(locations, pool, chosen)
     for uri, reason in unreadable:
         log.warning("Leaving out %s: %s", uri, reason)
     if area is not None:
         images = _within(images, area)
-    mosaic = Mosaic(images, Reader(handles, chosen), area=area, unreadable=unreadable)
+    mosaic = Mosaic(images, Reader(pool, chosen), area=area, unreadable=unreadable)
     if chosen is None and drivers is None:
         _warn_of_infrared(mosaic)
     return mosaic

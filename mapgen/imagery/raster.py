@@ -48,24 +48,24 @@ class Raster:
 
     def read(self, rows: range, cols: range) -> tuple[Rgb, Mask]:
         """Colours and validity. The ranges lie within the raster."""
-        rgb, valid, doubtful = self._read(rows, cols)
-        if doubtful.any():
-            valid &= ~self._blank(doubtful, rows, cols)
+        rgb, valid, fill = self._read(rows, cols)
+        if fill.any():
+            valid &= ~self._blank(fill, rows, cols)
         return rgb, valid
 
-    def _blank(self, doubtful: Mask, rows: range, cols: range) -> Mask:
-        """The doubtful patches that are large, or that are declared nodata and touch the raster's edge."""
+    def _blank(self, fill: Mask, rows: range, cols: range) -> Mask:
+        """The fill patches that are large, or that are declared nodata and touch the raster's edge."""
         reach = math.ceil(MAX_SPECK_M / self.pixel_m)
-        if min(doubtful.shape) > reach and doubtful.all():
-            return doubtful
+        if min(fill.shape) > reach and fill.all():
+            return fill
         height, width = map(math.ceil, self.size)
         outer_rows, outer_cols = rows, cols
-        if doubtful[[0, -1]].any() or doubtful[:, [0, -1]].any():
+        if fill[[0, -1]].any() or fill[:, [0, -1]].any():
             # With this margin a small patch is seen whole, so every window judges it alike.
             outer_rows = range(max(rows.start - reach, 0), min(rows.stop + reach, height))
             outer_cols = range(max(cols.start - reach, 0), min(cols.stop + reach, width))
-            doubtful = self._read(outer_rows, outer_cols)[2]
-        _, labels, stats, _ = cv2.connectedComponentsWithStats(doubtful.view(np.uint8), connectivity=4)
+            fill = self._read(outer_rows, outer_cols)[2]
+        _, labels, stats, _ = cv2.connectedComponentsWithStats(fill.view(np.uint8), connectivity=4)
         left, top, across, down = stats[:, :4].T
         blank = np.maximum(across, down) > reach
         if self.colours.nodata is not None:
@@ -84,8 +84,8 @@ class Raster:
             part = planes[:, top : top + piece, left : left + piece]
             corner_and_size = (cols.start + left, rows.start + top, part.shape[2], part.shape[1])
             window = Window(*(value * self.step for value in corner_and_size))
-            rgb, valid, doubtful = self.colours.read(self.dataset, window)
-            masks = (mask.view(np.uint8) * np.uint8(255) for mask in (valid, doubtful))
+            rgb, valid, fill = self.colours.read(self.dataset, window)
+            masks = (mask.view(np.uint8) * np.uint8(255) for mask in (valid, fill))
             for target, plane in zip(part, (*rgb, *masks), strict=True):
                 target[:] = self._average(plane)
         return planes[:3], planes[3] > 127, planes[4] > 127

@@ -9,7 +9,7 @@ import shapely
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Feature, Window
-from mapgen.imagery.ground import enclose
+from mapgen.imagery.footprints import enclose
 from mapgen.inference.features import Origin, building_features
 from mapgen.networks.card import Thresholds
 from mapgen.vectorize.arrays import Bytes, components

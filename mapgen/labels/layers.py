@@ -8,8 +8,8 @@ from pathlib import Path
 import shapely
 
 from mapgen.config.labels import LabelRules
-from mapgen.geo.vectors import Layer, Record, open_layers, several_layers
-from mapgen.labels.shapes import Search, Shape
+from mapgen.geo.vectors import Record, VectorLayer, open_layers, several_layers
+from mapgen.labels.candidates import Candidate, SearchArea
 from mapgen.labels.tags import is_yes
 
 log = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ _COMMON_BUILDINGS = ("yes", "no", "house", "detached", "apartments")
 
 
 def read_layers(
-    path: Path, *, name: str, layer: str | None, rules: LabelRules, search: Search
-) -> Iterator[Shape]:
+    path: Path, *, name: str, layer: str | None, rules: LabelRules, search: SearchArea
+) -> Iterator[Candidate]:
     """Stream the shapes near the ground from an unpacked file. `name` is for messages."""
     with open_layers(path, name=name, layer=layer) as layers:
         if layer or len(layers) == 1:
@@ -51,19 +51,19 @@ def read_layers(
         else:
             chosen = _label_layers(layers, name)
         for one, dimensions in chosen.items():
-            yield from _shapes(one, dimensions, rules, search)
+            yield from _candidates(one, dimensions, rules, search)
 
 
-def _label_layers(layers: list[Layer], name: str) -> dict[Layer, frozenset[int]]:
+def _label_layers(layers: list[VectorLayer], name: str) -> dict[VectorLayer, frozenset[int]]:
     """Parcels and lakes are polygons too, so among several layers only those that say what they are count."""
-    chosen = {layer: dimensions for layer in layers if (dimensions := _promised(layer))}
+    chosen = {layer: dimensions for layer in layers if (dimensions := _declared_dimensions(layer))}
     if not chosen:
         raise several_layers(name, layers)
     log.info("Reading the layers %s of %s.", ", ".join(layer.name for layer in chosen), name)
     return chosen
 
 
-def _promised(layer: Layer) -> frozenset[int]:
+def _declared_dimensions(layer: VectorLayer) -> frozenset[int]:
     """The dimensions of the labels that a layer's name or columns announce."""
     if layer.name in _OWN_EXTRAS:
         return frozenset()
@@ -75,7 +75,9 @@ def _promised(layer: Layer) -> frozenset[int]:
     return frozenset(dimension for dimension, says in announced.items() if says)
 
 
-def _shapes(layer: Layer, dimensions: frozenset[int], rules: LabelRules, search: Search) -> Iterator[Shape]:
+def _candidates(
+    layer: VectorLayer, dimensions: frozenset[int], rules: LabelRules, search: SearchArea
+) -> Iterator[Candidate]:
     highways = {*rules.road_widths_m, *_PATHS}
     # Geofabrik's Shapefiles call it fclass.
     road_field = next((field for field in ("highway", "fclass") if _holds(layer, field, highways)), None)
@@ -88,7 +90,7 @@ def _shapes(layer: Layer, dimensions: frozenset[int], rules: LabelRules, search:
     for record in layer.records(bounds=search.bounds, fields=fields):
         if record.geometry.is_empty:
             search.skipped["rows with a missing or unreadable geometry"] += 1
-        elif search.reaches(record.geometry.bounds):
+        elif search.is_near(record.geometry.bounds):
             found = True
             tags = _tags(record, road_field)
             own_id = next((tags[field] for field in _ID_FIELDS if field in tags), str(record.number))
@@ -96,20 +98,20 @@ def _shapes(layer: Layer, dimensions: frozenset[int], rules: LabelRules, search:
             if dimension and dimension not in dimensions:  # points are counted later
                 search.skipped["polygons among roads, or lines among buildings"] += 1
             elif dimension == _POLYGONS:
-                yield Shape(own_id, record.geometry, tags, tagged_buildings or "highway" in tags)
+                yield Candidate(own_id, record.geometry, tags, tagged_buildings or "highway" in tags)
             else:
                 # In a map of our own, only the roads that OSM has carry its tags.
                 classified = (
                     road_field is not None and "width_m" not in tags and "confidence" not in layer.fields
                 )
-                yield Shape(own_id, record.geometry, tags, classified)
+                yield Candidate(own_id, record.geometry, tags, classified)
     if not found:  # see where the layer does lie, and whether its coordinates make sense, for the error
         for record in layer.records():
             if not record.geometry.is_empty:
-                search.reaches(record.geometry.bounds)
+                search.is_near(record.geometry.bounds)
 
 
-def _holds(layer: Layer, field: str, osm_values: set[str]) -> bool:
+def _holds(layer: VectorLayer, field: str, osm_values: set[str]) -> bool:
     """A county's HIGHWAY column holds route numbers. Only OSM's own values make a column a tag."""
     records = layer.records(fields=[field]) if field in layer.fields else ()
     return any(str(record.attributes.get(field)).lower() in osm_values for record in records)

@@ -22,7 +22,7 @@ from mapgen.errors import InputError
 from mapgen.geo import Bounds
 from mapgen.geo.json_files import is_json
 from mapgen.geo.unpacking import head_of
-from mapgen.labels.shapes import Search, Shape
+from mapgen.labels.candidates import Candidate, SearchArea
 from mapgen.sources.overpass_json import check_remark, convert_to_pbf
 
 # No building is this large, so a ring that lies further off is not kept for its relation.
@@ -42,7 +42,9 @@ def osm_format(path: Path) -> str | None:
     return "osm" if text.lstrip().startswith("<") and re.search(r"<osm[\s>]", text) else None
 
 
-def read_osm(path: Path, form: str, *, name: str, rules: LabelRules, search: Search) -> Iterator[Shape]:
+def read_osm(
+    path: Path, form: str, *, name: str, rules: LabelRules, search: SearchArea
+) -> Iterator[Candidate]:
     """Stream what could be a building or a road near the ground. `name` is for messages."""
     with tempfile.TemporaryDirectory(prefix="mapgen-", ignore_cleanup_errors=True) as folder:
         if form == "json":
@@ -52,7 +54,7 @@ def read_osm(path: Path, form: str, *, name: str, rules: LabelRules, search: Sea
         elif form == "osm":
             _check_xml_remark(path, name)
         try:
-            yield from _Extract(osmium.io.File(str(path.absolute()), form), rules, search).shapes()
+            yield from _Extract(osmium.io.File(str(path.absolute()), form), rules, search).candidates()
         except (RuntimeError, ValueError, IndexError, osmium.InvalidLocationError) as error:
             cause = str(error).rstrip(".")[:200]
             remedy = "Ask Overpass for JSON" if "<member>" in cause else "Download or export it again"
@@ -75,7 +77,7 @@ class _Relation:
 
 
 @dataclass(frozen=True, slots=True)
-class _Course:
+class _WayPath:
     """Where a way runs, as bare numbers: most ways of a state are far off, and geometries are dear."""
 
     stretches: "list[array[float]]"  # x, y, x, y, ... of each run of nodes that the file has
@@ -100,12 +102,12 @@ class _Course:
 class _Extract:
     """Reads nodes and relations, then ways, so that their order in the file does not matter."""
 
-    def __init__(self, file: osmium.io.File, rules: LabelRules, search: Search) -> None:
+    def __init__(self, file: osmium.io.File, rules: LabelRules, search: SearchArea) -> None:
         self._file, self._rules, self._search = file, rules, search
         self._threads = osmium.io.ThreadPool(2)
         self._wkb = osmium.geom.WKBFactory()
 
-    def shapes(self) -> Iterator[Shape]:
+    def candidates(self) -> Iterator[Candidate]:
         # On disk: a state's nodes would fill gigabytes of memory.
         index = osmium.index.create_map("sparse_file_array")
         locator = osmium.NodeLocationsForWays(index)
@@ -115,31 +117,31 @@ class _Extract:
         outers = {way for relation in relations for way in relation.outers}
         keys = ("highway", *self._rules.building_keys)
         rings: dict[int, Geometry] = {}
-        outlines: dict[int, Shape] = {}
+        outlines: dict[int, Candidate] = {}
 
         for way in self._read(osmium.osm.WAY, *([] if self._ways_have_locations() else [locator])):
             is_member, tagged = way.id in members, any(map(way.tags.__contains__, keys))
             if not is_member and not tagged:
                 continue
-            course = self._course(way)
-            if course is None:
+            path = self._way_path(way)
+            if path is None:
                 self._search.skipped["ways with missing nodes"] += tagged
                 continue
-            box = course.bounds()
-            if is_member and course.whole and self._search.within(box, _LARGEST_BUILDING_DEGREES):
-                rings[way.id] = course.line()
-            if tagged and self._search.reaches(box) and (shape := self._way_shape(way, course)):
-                if way.id in outers and shape.geometry.geom_type == "Polygon":
-                    outlines[way.id] = shape  # drawn as it is, it would fill its relation's courtyard
+            box = path.bounds()
+            if is_member and path.whole and self._search.within(box, _LARGEST_BUILDING_DEGREES):
+                rings[way.id] = path.line()
+            if tagged and self._search.is_near(box) and (candidate := self._way_candidate(way, path)):
+                if way.id in outers and candidate.geometry.geom_type == "Polygon":
+                    outlines[way.id] = candidate  # drawn as it is, it would fill its relation's courtyard
                 else:
-                    yield shape
+                    yield candidate
 
         replaced: set[int] = set()
         for relation in relations:
-            if shape := self._relation_shape(relation, rings, outlines):
+            if candidate := self._relation_candidate(relation, rings, outlines):
                 replaced.update(relation.outers)
-                yield shape
-        yield from (shape for way, shape in outlines.items() if way not in replaced)
+                yield candidate
+        yield from (candidate for way, candidate in outlines.items() if way not in replaced)
 
     def _read(self, entities: osmium.osm.osm_entity_bits, *handlers: object) -> Iterator[Any]:
         with osmium.io.Reader(self._file, entities, thread_pool=self._threads) as reader:
@@ -170,44 +172,44 @@ class _Extract:
         nodes = self._read(osmium.osm.NODE)
         return {node.id: (node.lon, node.lat) for node in nodes if node.id < 0 and node.location.valid()}
 
-    def _course(self, way: Any) -> _Course | None:
+    def _way_path(self, way: Any) -> _WayPath | None:
         try:
             wkb = bytes.fromhex(self._wkb.create_linestring(way.nodes))
         except (osmium.InvalidLocationError, RuntimeError):
             points = [self._point(node) for node in way.nodes]
             runs = [list(filter(None, run)) for _, run in groupby(points, key=bool)]
             stretches = [array("d", chain.from_iterable(run)) for run in runs if len(set(run)) > 1]
-            return _Course(stretches, whole=all(points)) if stretches else None
-        return _Course([array("d", wkb[_WKB_HEADER_BYTES:])], whole=True)
+            return _WayPath(stretches, whole=all(points)) if stretches else None
+        return _WayPath([array("d", wkb[_WKB_HEADER_BYTES:])], whole=True)
 
     def _point(self, node: Any) -> tuple[float, float] | None:
         if node.location.valid():
             return node.lon, node.lat
         return self._unsaved_nodes.get(node.ref) if node.ref < 0 else None
 
-    def _way_shape(self, way: Any, course: _Course) -> Shape | None:
+    def _way_candidate(self, way: Any, path: _WayPath) -> Candidate | None:
         tags = {tag.k: tag.v for tag in way.tags}
         if matches(self._rules.buildings, tags):
-            if outline := course.outline():
-                return Shape(f"way/{way.id}", outline, tags)
+            if outline := path.outline():
+                return Candidate(f"way/{way.id}", outline, tags)
             if "highway" not in tags:
-                fault = "outlines that are not closed" if course.whole else "ways with missing nodes"
+                fault = "outlines that are not closed" if path.whole else "ways with missing nodes"
                 self._search.skipped[fault] += 1
                 return None
-        return Shape(f"way/{way.id}", course.line(), tags)
+        return Candidate(f"way/{way.id}", path.line(), tags)
 
-    def _relation_shape(
-        self, relation: _Relation, rings: dict[int, Geometry], outlines: dict[int, Shape]
-    ) -> Shape | None:
+    def _relation_candidate(
+        self, relation: _Relation, rings: dict[int, Geometry], outlines: dict[int, Candidate]
+    ) -> Candidate | None:
         tags = relation.tags
         if len(tags) == 1:
             tags = next((outlines[way].tags for way in relation.outers if way in outlines), {})
         lines = [rings[way] for way in sorted(relation.ways) if way in rings]
-        if not tags or not lines or not self._search.reaches(shapely.multilinestrings(lines).bounds):
+        if not tags or not lines or not self._search.is_near(shapely.multilinestrings(lines).bounds):
             return None
         ends = Counter(line.coords[end] for line in lines for end in (0, -1))
         if len(lines) < len(relation.ways) or any(count % 2 for count in ends.values()):
             self._search.skipped["relations with a missing member"] += 1
             return None
         # By nesting and not by role, since roles are often wrong.
-        return Shape(f"relation/{relation.id}", shapely.build_area(shapely.union_all(lines)), tags)
+        return Candidate(f"relation/{relation.id}", shapely.build_area(shapely.union_all(lines)), tags)

@@ -12,15 +12,16 @@ from pathlib import Path
 import shapely
 from shapely import Geometry
 
+from mapgen.config.bbox import describe_bounds
 from mapgen.config.labels import LabelRules, matches
 from mapgen.errors import InputError
 from mapgen.geo import Bounds, Feature
-from mapgen.geo.area import describe_bounds, swap_hint
+from mapgen.geo.area import swap_hint
 from mapgen.geo.unpacking import unpacked
 from mapgen.geo.vectors import split_spec
+from mapgen.labels.candidates import Candidate, SearchArea
 from mapgen.labels.layers import read_layers
 from mapgen.labels.osm import osm_format, read_osm
-from mapgen.labels.shapes import Search, Shape
 from mapgen.labels.tags import road_class, road_properties
 from mapgen.store.features import FeatureFile
 
@@ -41,20 +42,20 @@ class LabelFile:
 def read_labels(specs: Sequence[str], *, near: Geometry, rules: LabelRules, path: Path) -> LabelFile:
     """Index at `path` the whole features of each `FILE[:LAYER]` that lie near a lon/lat geometry."""
     sources = [split_spec(spec) for spec in specs]
-    search = Search(near)
+    search = SearchArea(near)
 
     def features() -> Iterator[Feature]:
         for file, layer in sources:
             count = 0
-            for shape in _shapes(file, layer, rules, search):
-                for feature in _features(shape, rules, search.skipped):
+            for candidate in _candidates(file, layer, rules, search):
+                for feature in _features(candidate, rules, search.skipped):
                     count += 1
                     yield feature
             if not count and len(sources) > 1:
                 log.warning("%s has no buildings or roads near the imagery.", file)
 
-    written = FeatureFile.write(path, _without_twins(features(), search.skipped))
-    return LabelFile(written, dict(sorted((+search.skipped).items())), search.extent, search.met_extract)
+    written = FeatureFile.write(path, _deduplicated(features(), search.skipped))
+    return LabelFile(written, dict(sorted((+search.skipped).items())), search.extent, search.has_osm_file)
 
 
 def require_labels(labels: LabelFile, specs: Sequence[str], near: Geometry) -> None:
@@ -75,57 +76,59 @@ def require_labels(labels: LabelFile, specs: Sequence[str], near: Geometry) -> N
     )
 
 
-def _shapes(file: Path, layer: str | None, rules: LabelRules, search: Search) -> Iterator[Shape]:
+def _candidates(file: Path, layer: str | None, rules: LabelRules, search: SearchArea) -> Iterator[Candidate]:
     with unpacked(file) as plain:
         inside = sorted(plain.rglob("[!.]*")) if plain.is_dir() else [plain]
         extracts = {entry: form for entry in inside if (form := osm_format(entry))}
         if extracts and layer:
             raise InputError(f"{file} is OSM, which has no layers. Leave out `:{layer}`.")
         for extract, form in extracts.items():
-            search.met_extract = True
+            search.has_osm_file = True
             yield from read_osm(extract, form, name=str(file), rules=rules, search=search)
         if not extracts:
             yield from read_layers(plain, name=str(file), layer=layer, rules=rules, search=search)
 
 
-def _features(shape: Shape, rules: LabelRules, skipped: Counter[str]) -> Iterator[Feature]:
-    for part in _parts(shape.geometry):
+def _features(candidate: Candidate, rules: LabelRules, skipped: Counter[str]) -> Iterator[Feature]:
+    for part in _parts(candidate.geometry):
         if isinstance(part, shapely.Polygon):
-            yield from _buildings(part, shape, rules, skipped)
+            yield from _buildings(part, candidate, rules, skipped)
         elif isinstance(part, shapely.LineString):
-            yield from _roads(part, shape, rules, skipped)
+            yield from _roads(part, candidate, rules, skipped)
         else:
             skipped["points"] += 1
 
 
 def _buildings(
-    outline: Geometry, shape: Shape, rules: LabelRules, skipped: Counter[str]
+    outline: Geometry, candidate: Candidate, rules: LabelRules, skipped: Counter[str]
 ) -> Iterator[Feature]:
-    if shape.classified and not matches(rules.buildings, shape.tags):
+    if candidate.classified and not matches(rules.buildings, candidate.tags):
         skipped["neither building nor road by their tags"] += 1
-    elif matches(rules.hidden_buildings, shape.tags):
+    elif matches(rules.hidden_buildings, candidate.tags):
         skipped["hidden by their tags"] += 1
     elif outline.is_valid:
-        yield Feature("building", outline, {"osm_id": shape.id})
+        yield Feature("building", outline, {"osm_id": candidate.id})
     else:
         pieces = list(_parts(shapely.make_valid(outline, method="structure", keep_collapsed=False)))
         skipped["invalid outlines, repaired" if pieces else "shapes without size"] += 1
-        yield from (Feature("building", piece, {"osm_id": shape.id}) for piece in pieces)
+        yield from (Feature("building", piece, {"osm_id": candidate.id}) for piece in pieces)
 
 
-def _roads(line: Geometry, shape: Shape, rules: LabelRules, skipped: Counter[str]) -> Iterator[Feature]:
+def _roads(
+    line: Geometry, candidate: Candidate, rules: LabelRules, skipped: Counter[str]
+) -> Iterator[Feature]:
     width_m = rules.road_widths_m.get(
-        road_class(shape.tags), 0 if shape.classified else rules.untagged_width_m
+        road_class(candidate.tags), 0 if candidate.classified else rules.untagged_width_m
     )
     if not width_m:
         skipped["neither building nor road by their tags"] += 1
-    elif matches(rules.hidden_roads, shape.tags):
+    elif matches(rules.hidden_roads, candidate.tags):
         skipped["hidden by their tags"] += 1
     elif not line.length:
         skipped["shapes without size"] += 1
     else:
-        properties = road_properties(shape.tags, rules, usual_width_m=width_m)
-        yield Feature("road", line, {"osm_id": shape.id, **properties})
+        properties = road_properties(candidate.tags, rules, usual_width_m=width_m)
+        yield Feature("road", line, {"osm_id": candidate.id, **properties})
 
 
 def _parts(geometry: Geometry) -> Iterator[Geometry]:
@@ -136,7 +139,7 @@ def _parts(geometry: Geometry) -> Iterator[Geometry]:
         yield geometry
 
 
-def _without_twins(features: Iterable[Feature], skipped: Counter[str]) -> Iterator[Feature]:
+def _deduplicated(features: Iterable[Feature], skipped: Counter[str]) -> Iterator[Feature]:
     """Neighbouring extracts share objects. Ids cannot tell, since unrelated files reuse them."""
     # A database without a name moves to disk when it grows.
     with closing(sqlite3.connect("")) as seen:

@@ -15,10 +15,10 @@ from mapgen.errors import InputError
 from mapgen.geo.area import read_area
 from mapgen.imagery.access import Access
 from mapgen.imagery.bands import parse_bands
-from mapgen.imagery.georeference import place
-from mapgen.imagery.handles import Handles
+from mapgen.imagery.georeference import locate
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
+from mapgen.imagery.pool import DatasetPool
 from mapgen.imagery.reader import Reader
 
 if TYPE_CHECKING:
@@ -54,16 +54,18 @@ def open_catalogue(recipe: Recipe, area: Geometry) -> Mosaic:
     bands = parse_bands(recipe.bands) if recipe.bands else None
     scenes = find_scenes(area, recipe.sources, year=recipe.year)
     access = Access(settings=recipe.sources, signer=signer_for(recipe.sources))
-    return Mosaic(map(_image, scenes), Reader(Handles(access), bands), area=area)
+    return Mosaic(map(_image, scenes), Reader(DatasetPool(access), bands), area=area)
 
 
 def _image(scene: "Scene") -> Image:
     footprint, resolution_m = scene.footprint, scene.resolution_m or _USUAL_RESOLUTION_M
-    if layout := scene.layout:
-        # An item's geometry is rounded. Its layout gives the outline that the file itself gives,
+    if projection := scene.projection:
+        # An item's geometry is rounded. Its projection gives the outline that the file itself gives,
         # and so the same windows and the same map. Some catalogues have the CRS wrong.
         with suppress(InputError, ProjError):
-            exact, exact_m = place(layout.crs, Affine(*layout.transform), layout.width, layout.height)
+            exact, exact_m = locate(
+                projection.crs, Affine(*projection.transform), projection.width, projection.height
+            )
             if shapely.hausdorff_distance(exact, footprint) < 0.01 * footprint.length:
                 footprint, resolution_m = exact, exact_m
     uri = redact(scene.url)

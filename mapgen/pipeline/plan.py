@@ -6,7 +6,7 @@ from shapely import Geometry
 from mapgen.config.recipe import Recipe
 from mapgen.geo.area import area_km2, read_area
 from mapgen.imagery.discover import is_url
-from mapgen.imagery.ground import Ground
+from mapgen.imagery.footprints import FootprintIndex
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.networks.card import ModelCard
 from mapgen.pipeline.imagery import open_catalogue, open_imagery, require_area
@@ -88,7 +88,7 @@ def _from_mosaic(recipe: Recipe, mosaic: Mosaic, card: ModelCard | None) -> Plan
 def _from_area(recipe: Recipe, ground: Geometry, card: ModelCard | None) -> Plan:
     ground_km2 = area_km2(ground)
     tiles = round(ground_km2 / _TILE_OWN_KM2)
-    cells = Ground([ground], None).count_cells(*_cell(recipe, card))
+    cells = FootprintIndex([ground], None).count_cells(*_cell(recipe, card))
     remote_pixels = tiles * _TILE_KM2 * 1e6 / _TILE_RESOLUTION_M**2
     return _plan(recipe, card, ground_km2, cells, tiles, remote_pixels, estimated=True)
 

@@ -1,0 +1,1 @@
+"""Clients of outside services: STAC catalogues for imagery, Overpass and Geofabrik for OSM."""

@@ -9,9 +9,10 @@ import shapely
 from shapely import Geometry
 from shapely.geometry import shape
 
+from mapgen.config.bbox import describe_bounds
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
-from mapgen.geo.area import describe_bounds, swap_hint
+from mapgen.geo.area import swap_hint
 from mapgen.sources.stac import Scene, search
 
 # Of the area: less is a sliver where the tiles of two states do not quite agree.

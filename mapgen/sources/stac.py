@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Projection:
     """Where the catalogue says that the pixels lie."""
 
     crs: str
@@ -52,7 +52,7 @@ class Scene:
     state: str | None
     footprint: Geometry
     resolution_m: float | None
-    layout: Layout | None
+    projection: Projection | None
 
 
 def search(area: Geometry, settings: SourceSettings) -> Iterator[Scene]:
@@ -85,7 +85,7 @@ def search(area: Geometry, settings: SourceSettings) -> Iterator[Scene]:
 
 def read_item(item: Mapping[str, Any], asset_name: str, *, base_url: str) -> Scene:
     asset = item["assets"][asset_name]
-    facts = {**item["properties"], **asset}
+    properties = {**item["properties"], **asset}
     own_url = next((link["href"] for link in item.get("links", []) if link.get("rel") == "self"), base_url)
     url = urljoin(urljoin(base_url, own_url), asset["href"])
     if urlsplit(url).scheme not in ("http", "https", "s3", "gs", "az"):
@@ -96,30 +96,30 @@ def read_item(item: Mapping[str, Any], asset_name: str, *, base_url: str) -> Sce
             f"{redact(url)} may be billed to whoever reads it. To accept that, set your AWS credentials and "
             "AWS_REQUEST_PAYER=requester, or for a free bucket set AWS_NO_SIGN_REQUEST=YES."
         )
-    taken = facts.get("datetime")
+    taken = properties.get("datetime")
     date = datetime.date.fromisoformat(taken[:10]) if taken else None
     # A scene flown over a span of days has a year, but no date.
-    year = facts.get("naip:year") or (taken or facts.get("end_datetime") or "")[:4]
+    year = properties.get("naip:year") or (taken or properties.get("end_datetime") or "")[:4]
     footprint = shape(item["geometry"])
     return Scene(
         id=str(item["id"]),
         url=url,
         date=date,
         year=int(year) if year else None,
-        state=str(facts["naip:state"]).lower() if facts.get("naip:state") else None,
+        state=str(properties["naip:state"]).lower() if properties.get("naip:state") else None,
         footprint=footprint if footprint.is_valid else shapely.make_valid(footprint),
-        resolution_m=float(facts["gsd"]) if facts.get("gsd") else None,
-        layout=_layout(facts),
+        resolution_m=float(properties["gsd"]) if properties.get("gsd") else None,
+        projection=_projection(properties),
     )
 
 
-def _layout(facts: Mapping[str, Any]) -> Layout | None:
-    crs = facts.get("proj:code") or (facts.get("proj:epsg") and f"EPSG:{facts['proj:epsg']}")
-    if not (crs and facts.get("proj:transform") and facts.get("proj:shape")):
+def _projection(properties: Mapping[str, Any]) -> Projection | None:
+    crs = properties.get("proj:code") or (properties.get("proj:epsg") and f"EPSG:{properties['proj:epsg']}")
+    if not (crs and properties.get("proj:transform") and properties.get("proj:shape")):
         return None
-    a, b, c, d, e, f = map(float, facts["proj:transform"][:6])
-    height, width = map(int, facts["proj:shape"])
-    return Layout(str(crs), (a, b, c, d, e, f), height, width)
+    a, b, c, d, e, f = map(float, properties["proj:transform"][:6])
+    height, width = map(int, properties["proj:shape"])
+    return Projection(str(crs), (a, b, c, d, e, f), height, width)
 
 
 def _items(url: str, area: Geometry, settings: SourceSettings) -> Iterator[dict[str, Any]]:

@@ -7,9 +7,10 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mapgen.config.bbox import parse_bbox
 from mapgen.errors import InputError, LimitError
 from mapgen.geo import area
-from mapgen.geo.area import area_km2, parse_bbox, read_area
+from mapgen.geo.area import area_km2, read_area
 
 BOX = (-117.73, 34.09, -117.7, 34.11)
 

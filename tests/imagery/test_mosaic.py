@@ -14,8 +14,8 @@ from mapgen.errors import InputError, SourceError
 from mapgen.geo import Grid, Window
 from mapgen.imagery import resample
 from mapgen.imagery.access import CACHE_BYTES
-from mapgen.imagery.handles import MAX_IDLE_FILES
 from mapgen.imagery.mosaic import open_mosaic
+from mapgen.imagery.pool import MAX_IDLE_FILES
 from tests.support.rasters import GRID, NORTH, WEST, scene, window_at, write_raster
 
 

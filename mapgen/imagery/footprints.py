@@ -18,7 +18,7 @@ _NOISE_PX = 0.01
 _MAX_CACHED = 4096
 
 
-class Ground:
+class FootprintIndex:
     """Footprints and the area that clips them, in longitude and latitude."""
 
     def __init__(self, footprints: Sequence[Geometry], area: Geometry | None) -> None:
@@ -27,8 +27,8 @@ class Ground:
         self._areas_m: dict[int, Geometry] = {}
         self._footprints_m: dict[tuple[int, int], Geometry] = {}
 
-    def __reduce__(self) -> tuple[type["Ground"], tuple[list[Geometry], Geometry | None]]:
-        return Ground, (list(self._footprints), self._area)
+    def __reduce__(self) -> tuple[type["FootprintIndex"], tuple[list[Geometry], Geometry | None]]:
+        return FootprintIndex, (list(self._footprints), self._area)
 
     def covers(self, window: Window, only: int | None = None) -> list[tuple[int, Window]]:
         """The number of each footprint that the window meets within the area, and the part that it covers."""

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from shapely import affinity
 
 from mapgen.geo import Grid
-from mapgen.imagery.ground import Ground
+from mapgen.imagery.footprints import FootprintIndex
 
 
 @st.composite
@@ -25,13 +25,13 @@ def shapes(draw):
     size_px=st.sampled_from([512, 768, 3072]),
 )
 def test_cells_tile_the_ground_exactly_once(footprints, area, resolution_m, size_px):
-    ground = Ground(footprints, area)
-    cells = [cell for run in ground.cell_rows(resolution_m, size_px) for cell in run.cells(size_px)]
+    index = FootprintIndex(footprints, area)
+    cells = [cell for run in index.cell_rows(resolution_m, size_px) for cell in run.cells(size_px)]
     order = [(cell.grid.zone, cell.row, cell.col) for cell in cells]
     assert order == sorted(set(order))
-    assert len(cells) == ground.count_cells(resolution_m, size_px)
+    assert len(cells) == index.count_cells(resolution_m, size_px)
     assert all(cell.col % size_px == cell.row % size_px == 0 for cell in cells)
-    assert all(ground.covers(cell) for cell in cells)
+    assert all(index.covers(cell) for cell in cells)
 
     wanted = shapely.union_all(footprints) if area is None else shapely.union_all(footprints) & area
     owned = [cell.grid.to_lonlat(shapely.segmentize(cell.owned_m(), 50)) for cell in cells]
@@ -46,8 +46,8 @@ def test_cells_tile_the_ground_exactly_once(footprints, area, resolution_m, size
 def test_a_footprint_that_ends_on_cell_borders_adds_no_cell_beyond_them():
     grid = Grid(11, 0.6)
     cell = next(grid.window((400_000, 3_750_000, 400_001, 3_750_001)).cells(512))
-    assert list(Ground([cell.outline()], None).cell_rows(0.6, 512)) == [cell]
+    assert list(FootprintIndex([cell.outline()], None).cell_rows(0.6, 512)) == [cell]
 
 
 def test_no_footprints_give_no_cells():
-    assert Ground([], None).count_cells(0.6, 512) == 0
+    assert FootprintIndex([], None).count_cells(0.6, 512) == 0

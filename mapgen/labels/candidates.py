@@ -14,7 +14,7 @@ _MARGIN_DEGREES = 0.0005
 
 
 @dataclass(frozen=True, slots=True)
-class Shape:
+class Candidate:
     """A geometry in lon/lat, before the rules have said what it is."""
 
     id: str
@@ -24,7 +24,7 @@ class Shape:
     classified: bool = True
 
 
-class Search:
+class SearchArea:
     """The ground to read labels for, and an account of what was met on the way."""
 
     def __init__(self, near: Geometry) -> None:
@@ -32,7 +32,7 @@ class Search:
         shapely.prepare(self._ground)
         self.bounds: Bounds = self._ground.bounds
         self.skipped: Counter[str] = Counter()
-        self.met_extract = False
+        self.has_osm_file = False
         self._seen: Bounds = (math.inf, math.inf, -math.inf, -math.inf)
 
     @property
@@ -40,8 +40,8 @@ class Search:
         """Of everything that was offered, near or not."""
         return self._seen if math.isfinite(self._seen[0]) else None
 
-    def reaches(self, box: Bounds) -> bool:
-        """Whether a shape with this box is near. A ring's box also holds the ground inside the ring."""
+    def is_near(self, box: Bounds) -> bool:
+        """Whether a candidate with this box is near. A ring's box also holds the ground inside the ring."""
         seen = self._seen
         self._seen = min(box[0], seen[0]), min(box[1], seen[1]), max(box[2], seen[2]), max(box[3], seen[3])
         if not self.within(box, 0):

@@ -13,7 +13,7 @@ from mapgen.imagery.access import Access
 MAX_IDLE_FILES = 64
 
 
-class Handles:
+class DatasetPool:
     """A copy that is sent to another process has nothing open."""
 
     def __init__(self, access: Access) -> None:
@@ -25,8 +25,8 @@ class Handles:
         self._lock = threading.Lock()
         self._idle: list[tuple[tuple[str, int], DatasetReader]] = []  # the least recently used first
 
-    def __reduce__(self) -> tuple[type["Handles"], tuple[Access]]:
-        return Handles, (self.access,)
+    def __reduce__(self) -> tuple[type["DatasetPool"], tuple[Access]]:
+        return DatasetPool, (self.access,)
 
     @contextmanager
     def borrow(self, location: str, *, overview: int = 0) -> Iterator[DatasetReader]:

@@ -26,10 +26,10 @@ def find_white(dataset: DatasetReader, numbers: tuple[int, ...], *, overviews: b
     if dataset.dtypes[0] == "uint8":
         return 255.0
 
-    def lit(values: Values) -> Values:
+    def positive(values: Values) -> Values:
         return np.asarray(values[np.isfinite(values) & (values > 0) & (values != dataset.nodata)])
 
-    values = _sample(dataset, numbers, lit, overviews=overviews)
+    values = _sample(dataset, numbers, positive, overviews=overviews)
     if not values.size:
         return 255.0
     median, bright, top = map(float, np.percentile(values, [50, 99, 99.9]))
@@ -60,7 +60,7 @@ def _sample(
     dataset: DatasetReader, numbers: tuple[int, ...], keep: Callable[[Values], Values], *, overviews: bool
 ) -> Values:
     kept, count = [], 0
-    for values in _looks(dataset, list(numbers), overviews=overviews):
+    for values in _sample_blocks(dataset, list(numbers), overviews=overviews):
         kept.append(keep(values))
         count += kept[-1].size
         if count >= _ENOUGH:
@@ -68,7 +68,7 @@ def _sample(
     return np.concatenate(kept)
 
 
-def _looks(dataset: DatasetReader, numbers: list[int], *, overviews: bool) -> Iterator[Values]:
+def _sample_blocks(dataset: DatasetReader, numbers: list[int], *, overviews: bool) -> Iterator[Values]:
     """A look at the whole file, and then all of it piece by piece, in case it is mostly blank."""
     height, width = dataset.shape
     if max(height, width) > _SCAN_PX:
