@@ -3,8 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from mapgen.errors import InputError, MapgenError
+from mapgen.errors import InputError, MapgenError, StoppedError
 from mapgen.imagery.environment import ignore_foreign_gdal
+from mapgen.progress import Monitor, Progress
 
 if TYPE_CHECKING:
     from mapgen.config.recipe import Recipe
@@ -28,9 +29,12 @@ __all__ = [
     "InputError",
     "MapResult",
     "MapgenError",
+    "Monitor",
     "Plan",
+    "Progress",
     "Recipe",
     "Scores",
+    "StoppedError",
     "TrainResult",
     "compare",
     "evaluate",

@@ -1,4 +1,4 @@
-"""Handling the signals that ask a process to stop."""
+"""Handling the signals that ask a process to stop. Only the command line and the service may."""
 
 import signal
 import threading

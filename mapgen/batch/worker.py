@@ -13,6 +13,7 @@ from distributed import WorkerPlugin, get_worker
 from mapgen.config.mapping import MappingSettings
 from mapgen.errors import ClusterError
 from mapgen.geo import Window
+from mapgen.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from mapgen.imagery.mosaic import Mosaic
@@ -66,6 +67,7 @@ def map_cell(job_name: str, cell: Window) -> MappedCell:
     from mapgen.batch.attempts import attempt_cell
     from mapgen.batch.threads import use_one_core
 
+    keep_freed_memory()
     use_one_core()
     worker = get_worker()
     # Local workers are numbered, and spread over the GPUs by that. Others take the first that they see.

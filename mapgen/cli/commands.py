@@ -30,6 +30,7 @@ from mapgen.cli.arguments import (
     Year,
 )
 from mapgen.errors import MapgenError
+from mapgen.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from mapgen.pipeline.mapping import MapResult
@@ -44,6 +45,13 @@ app = typer.Typer(
 MapFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `run` or `predict` wrote.")]
 
 _FAILURES_SHOWN = 10
+_COMMANDS_WITH_A_NETWORK = {"demo", "run", "train", "train-worker", "predict"}
+
+
+@app.callback()
+def _prepare_process(context: typer.Context) -> None:
+    if context.invoked_subcommand in _COMMANDS_WITH_A_NETWORK:
+        keep_freed_memory()
 
 
 @app.command()

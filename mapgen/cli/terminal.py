@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from mapgen import progress
+from mapgen.progress import Monitor, Update
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -20,20 +20,20 @@ class _Lines(logging.Handler):
         )
 
 
-def set_up(*, quiet: bool) -> None:
+def set_up(*, quiet: bool) -> Monitor:
     """Bars on a terminal, and a log line now and then elsewhere. A quiet process shows warnings only."""
     log = logging.getLogger("mapgen")
     log.handlers = [_Lines()]
     log.setLevel(logging.WARNING if quiet else logging.INFO)
-    if console.is_terminal and not quiet:
-        progress.set_display(_bar)
+    return _Bars() if console.is_terminal and not quiet else Monitor()
 
 
-@contextmanager
-def _bar(description: str, total: int) -> Iterator[progress.Update]:
-    columns = TextColumn("{task.description:<20}"), BarColumn(), MofNCompleteColumn()
-    with Progress(
-        *columns, TimeRemainingColumn(elapsed_when_finished=True), console=console, refresh_per_second=2
-    ) as bars:
-        task = bars.add_task(description, total=total)
-        yield lambda done: bars.update(task, completed=done)
+class _Bars(Monitor):
+    @contextmanager
+    def display(self, stage: str, total: int) -> Iterator[Update]:
+        columns = TextColumn("{task.description:<20}"), BarColumn(), MofNCompleteColumn()
+        with Progress(
+            *columns, TimeRemainingColumn(elapsed_when_finished=True), console=console, refresh_per_second=2
+        ) as bars:
+            task = bars.add_task(stage, total=total)
+            yield lambda done: bars.update(task, completed=done)

@@ -3,14 +3,13 @@
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from subprocess import Popen
 
 from mapgen.distributed.board import Board
 from mapgen.distributed.roster import HAS_LEFT, RESUME, announce, read_events
 from mapgen.errors import ClusterError, InputError, StoppedError
-from mapgen.signals import on_stop_signals
+from mapgen.progress import on_cancel
 
 POLL_S = 0.1
 # For workers to end by themselves once the job is over.
@@ -19,25 +18,22 @@ GRACE_S = 30.0
 
 def supervise(processes: Sequence[Popen[bytes]], board: Board | None) -> None:
     """Return if worker 0, which writes the outputs, succeeds. The caller kills whatever is left."""
-    with _passing_signals_on(processes) as signalled:
-        ended: dict[int, int] = {}
-        lost: set[int] = set()
-        deadline = float("inf")
-        while set(range(len(processes))) - ended.keys() - lost and time.monotonic() < deadline:
-            time.sleep(POLL_S)
-            for rank, process in enumerate(processes):
-                if rank not in ended and (code := process.poll()) is not None:
-                    ended[rank] = code
-                    if board:  # spares the others the wait for its heartbeat
-                        announce(board, "gone", rank, _describe(code))
-            if board:
-                lost = {rank for rank, why in read_events(board, "gone").items() if why != HAS_LEFT}
-            # Horovod, which has no board here, needs every worker.
-            if 0 in ended or 0 in lost or (board is None and any(ended.values())):
-                deadline = min(deadline, time.monotonic() + GRACE_S)
+    stopping = threading.Event()
+
+    def stop_workers() -> None:
+        stopping.set()
+        _ask_to_stop(processes)
+
+    try:
+        with on_cancel(stop_workers):
+            ended = _wait(processes, board)
+    except KeyboardInterrupt:  # in a program that calls the library: let the workers write their checkpoint
+        stop_workers()
+        _wait(processes, board)
+        raise
     if ended.get(0) == 0:
         return
-    if signalled.is_set():
+    if stopping.is_set():
         raise StoppedError(f"The workers were stopped. {RESUME}")
     if InputError.exit_code in ended.values():
         raise InputError("The workers cannot use their input, for the reason above.")
@@ -49,16 +45,28 @@ def _describe(exit_code: int) -> str:
     return f"was killed by signal {-exit_code}" if exit_code < 0 else f"ended with exit code {exit_code}"
 
 
-@contextmanager
-def _passing_signals_on(processes: Sequence[Popen[bytes]]) -> Iterator[threading.Event]:
-    signalled = threading.Event()
+def _wait(processes: Sequence[Popen[bytes]], board: Board | None) -> dict[int, int]:
+    """The exit codes, by rank, once the job is over."""
+    ended: dict[int, int] = {}
+    lost: set[int] = set()
+    deadline = float("inf")
+    while set(range(len(processes))) - ended.keys() - lost and time.monotonic() < deadline:
+        time.sleep(POLL_S)
+        for rank, process in enumerate(processes):
+            if rank not in ended and (code := process.poll()) is not None:
+                ended[rank] = code
+                if board:  # spares the others the wait for its heartbeat
+                    announce(board, "gone", rank, _describe(code))
+        if board:
+            lost = {rank for rank, why in read_events(board, "gone").items() if why != HAS_LEFT}
+        # Horovod, which has no board here, needs every worker.
+        if 0 in ended or 0 in lost or (board is None and any(ended.values())):
+            deadline = min(deadline, time.monotonic() + GRACE_S)
+    return ended
 
-    def pass_on(*_: object) -> None:
-        signalled.set()
-        # On Windows this would kill at once, and the console gives Ctrl-C to the workers itself.
-        if sys.platform != "win32":
-            for process in processes:
-                process.terminate()
 
-    with on_stop_signals(pass_on):
-        yield signalled
+def _ask_to_stop(processes: Sequence[Popen[bytes]]) -> None:
+    # Windows has no SIGTERM: terminate() kills at once. There the console gives Ctrl-C to the workers itself.
+    if sys.platform != "win32":
+        for process in processes:
+            process.terminate()

@@ -12,7 +12,6 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from mapgen.config.mapping import Quality
 from mapgen.networks.card import ModelCard
 from mapgen.networks.device import fast_dtype, pick_device
-from mapgen.networks.memory import keep_freed_memory
 from mapgen.networks.model import Model
 from mapgen.store.files import fingerprint
 
@@ -37,7 +36,6 @@ class Predictor:
         device: str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        keep_freed_memory()
         self.card = model.card
         self.quality = quality
         self.device = torch.device(device) if device else pick_device()

@@ -13,7 +13,7 @@ from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.labels.compare import compare_features
-from mapgen.networks.memory import release_freed_memory
+from mapgen.memory import release_freed_memory
 from mapgen.networks.model import Model
 from mapgen.outputs.summary import TrainingSummary
 from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_outputs

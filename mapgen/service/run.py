@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import os
 import socket
+from functools import partial
 from pathlib import Path
 
 import uvicorn
@@ -12,6 +13,8 @@ import uvicorn
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import PREFIX, read_service_settings
 from mapgen.errors import InputError
+from mapgen.memory import keep_freed_memory
+from mapgen.progress import on_cancel
 from mapgen.signals import on_stop_signals
 
 log = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ def serve_map(
     port: int = 8000,
     allow_unauthenticated: bool = False,
 ) -> None:
-    """Serve until SIGINT or SIGTERM, then finish the requests in flight. Port 0 takes a free one."""
+    """Serve until a signal or a cancel, then finish the requests in flight. Port 0 takes a free one."""
     settings = read_service_settings()
     family, address = _resolve(host)
     if not (settings.token or allow_unauthenticated or ipaddress.ip_address(address).is_loopback):
@@ -38,13 +41,14 @@ def serve_map(
         from mapgen.service.app import create_app
         from mapgen.service.state import open_service
 
+        keep_freed_memory()
         app = create_app(open_service(folder, recipe, settings))
         # uvicorn's access log would show the tile token, so monitoring.py keeps its own.
         server = uvicorn.Server(
             uvicorn.Config(app, log_config=None, log_level="warning", access_log=False, ws="none")
         )
         # uvicorn raises a signal again once it has shut down, which would make a clean stop look like a kill.
-        with on_stop_signals(server.handle_exit):
+        with on_stop_signals(server.handle_exit), on_cancel(partial(setattr, server, "should_exit", True)):
             shown = f"[{address}]" if family == socket.AF_INET6 else address
             log.info("Serving on http://%s:%d. Stop it with Ctrl-C.", shown, listener.getsockname()[1])
             server.run([listener])

@@ -11,8 +11,6 @@ import torch
 from mapgen import progress
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import MapgenError, StoppedError
-from mapgen.networks.memory import keep_freed_memory
-from mapgen.signals import on_stop_signals
 from mapgen.training.batches import Batches
 from mapgen.training.checkpoint import load_checkpoint, save_checkpoint
 from mapgen.training.task import Task
@@ -24,7 +22,6 @@ def train(
     task: Task, batches: Batches, strategy: Strategy, *, phase: str, steps: int, checkpoint: Path
 ) -> None:
     """Spend a budget of steps, going on from the checkpoint if there is one, and leave the result in it."""
-    keep_freed_memory()
     settings = batches.settings
     groups = [group for optimiser in task.optimisers for group in optimiser.param_groups]
     peak_rates = [group["lr"] * strategy.learning_rate_scale for group in groups]
@@ -37,7 +34,7 @@ def train(
     seed = [settings.seed, zlib.crc32(phase.encode()), strategy.rank]
     saved_at = time.monotonic()
     with (
-        on_stop_signals(lambda *_: strategy.request_stop()),
+        progress.on_cancel(strategy.request_stop),
         closing(batches.stream(seed, done, task.device)) as stream,
         progress.track(phase, steps) as show,
     ):

@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import sys
 
@@ -8,6 +9,8 @@ from mapgen.config.cluster import ClusterSettings
 from mapgen.distributed.launch import is_worker, join, run_workers
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import ClusterError, InputError, StoppedError
+from mapgen.progress import Monitor
+from mapgen.signals import on_stop_signals
 from tests.support import scenarios
 from tests.support.cluster import run
 
@@ -68,7 +71,10 @@ def test_only_the_failure_of_worker_0_fails_the_job(code, error, message):
         launch(f"sys.exit({code} * (1 - rank))")
 
 
-def test_sigterm_is_passed_on(tmp_path):
+@pytest.mark.parametrize("error", [StoppedError, KeyboardInterrupt], ids=["cancelled", "interrupted"])
+def test_a_stop_is_passed_on_to_the_workers(tmp_path, error):
+    monitor = Monitor()
+    handler = (lambda *_: monitor.cancel()) if error is StoppedError else signal.default_int_handler
     program = f"""
 import pathlib
 folder = pathlib.Path({str(tmp_path)!r})
@@ -81,7 +87,7 @@ if rank == 0:
     os.kill(os.getppid(), signal.SIGTERM)
 time.sleep(100)
 """
-    with pytest.raises(StoppedError):
+    with monitor.watching(), on_stop_signals(handler), pytest.raises(error):
         launch(program)
     assert len(list(tmp_path.glob("stopped-*"))) == 2
 

@@ -1,5 +1,3 @@
-import signal
-
 import numpy as np
 import pytest
 import torch
@@ -10,6 +8,7 @@ from mapgen.errors import InputError, MapgenError, StoppedError
 from mapgen.labels.draw import Shape
 from mapgen.networks.card import ModelCard
 from mapgen.networks.device import pick_device
+from mapgen.progress import Monitor
 from mapgen.refine.targets import plain_targets
 from mapgen.training.batches import Batches, Pool
 from mapgen.training.loop import train
@@ -36,17 +35,6 @@ def batches(tmp_path):
     return Batches([Pool([patch], [1], 2)], pixels, targets, ModelCard(), TrainingSettings(crop_px=64))
 
 
-class SignalledAt(Strategy):
-    def __init__(self, step, number):
-        super().__init__()
-        self.step, self.number = step, number
-
-    def after_step(self):
-        super().after_step()
-        if self.steps_done == self.step:
-            signal.raise_signal(self.number)
-
-
 def fit(task, batches, path, strategy=None, steps=12):
     train(task, batches, strategy or Strategy(), phase="test", steps=steps, checkpoint=path)
     return task.networks.state_dict()
@@ -64,15 +52,14 @@ def test_training_learns_the_houses(batches, tmp_path, kind):
     assert (found & wanted).sum() / (found | wanted).sum() > 0.8
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_stopped_run_resumes_to_the_same_weights(batches, tmp_path, number):
-    whole, handler = fit(tiny_task(), batches, tmp_path / "whole"), signal.getsignal(number)
-    with pytest.raises(StoppedError, match="step 5 of 12"):
-        fit(tiny_task(), batches, tmp_path / "parts", SignalledAt(5, number))
+def test_a_stopped_run_resumes_to_the_same_weights(batches, tmp_path):
+    whole = fit(tiny_task(), batches, tmp_path / "whole")
+    monitor = Monitor(lambda progress: progress.done == 5 and monitor.cancel())
+    with monitor.watching(), pytest.raises(StoppedError, match="step 5 of 12"):
+        fit(tiny_task(), batches, tmp_path / "parts")
     strategy = Strategy()
     resumed = fit(tiny_task(), batches, tmp_path / "parts", strategy)
     assert strategy.workers()[0].steps == 7
-    assert signal.getsignal(number) is handler
     torch.testing.assert_close(resumed, whole)
 
 

@@ -1,4 +1,7 @@
-"""Reusing the memory of one pass through a network for the next."""
+"""Tuning glibc's malloc, so that one pass through a network reuses the memory of the last.
+
+The tuning lasts for the life of the process, so only the command line, the service and workers ask for it.
+"""
 
 import ctypes
 import platform

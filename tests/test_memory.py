@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other
 FAULTS = """
 import resource, sys, threading, numpy
 if sys.argv[1] == "keep":
-    from mapgen.networks.memory import keep_freed_memory
+    from mapgen.memory import keep_freed_memory
     keep_freed_memory()
 
 def passes():
@@ -25,7 +25,7 @@ threading.Thread(target=passes).start()
 
 RELEASED_MIB = """
 import numpy, psutil
-from mapgen.networks.memory import keep_freed_memory, release_freed_memory
+from mapgen.memory import keep_freed_memory, release_freed_memory
 keep_freed_memory()
 tensors = [numpy.ones(3 << 20, numpy.uint8) for _ in range(40)]
 del tensors
