@@ -40,6 +40,7 @@ from mapgen.inference.mapper import Mapper
 from mapgen.networks.model import load_model
 from mapgen.networks.predictor import Predictor
 from mapgen.service.xyz import Tile
+from mapgen.stitch.sweep import map_mosaic
 
 ROUTES = (
     "tiles/{z}/{x}/{y}.geojson",
@@ -99,7 +100,7 @@ def overhead(client: httpx.Client, scene: Path, model: Path | None, *, repeats: 
 
     def library() -> int:
         with closing(open_mosaic([scene])) as mosaic:
-            return len(list(mapper.features(mosaic)))
+            return len(list(map_mosaic(mapper, mosaic)))
 
     def request() -> httpx.Response:
         return upload(client, scene).raise_for_status()

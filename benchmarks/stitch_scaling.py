@@ -29,9 +29,9 @@ from mapgen.imagery.mosaic import Pixels
 from mapgen.inference.extract import extract
 from mapgen.inference.features import Origin, building_features
 from mapgen.inference.results import CellResult, WindowResult
-from mapgen.inference.stitch import stitch_cells
-from mapgen.inference.windows import View
+from mapgen.inference.windows import WindowInput
 from mapgen.networks.card import BUILDING, ROAD, ModelCard
+from mapgen.stitch.sweep import stitch_cells
 from mapgen.store.features import FeatureFile
 from mapgen.vectorize.graph import Graph
 
@@ -54,7 +54,7 @@ class Town:
         probabilities[BUILDING][lot[:, None] & lot] = probabilities[ROAD][street[:, None] | street] = 250
         pixels = Pixels(seen, probabilities, np.ones(seen.shape, np.bool_), np.zeros(seen.shape, np.int32))
         self._first = extract(
-            View(FIRST, FIRST, pixels), probabilities, IMAGES, CARD.thresholds, SETTINGS.vectors
+            WindowInput(FIRST, FIRST, pixels), probabilities, IMAGES, CARD.thresholds, SETTINGS.vectors
         )
         self._houses_m = GRID.to_metres(np.array([house.geometry for house in self._first.buildings]))
         side_px = round(math.sqrt(features / FEATURES_PER_WINDOW)) * CARD.window_px

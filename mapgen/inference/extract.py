@@ -1,4 +1,4 @@
-"""From the probabilities of one view to its finished buildings, its fragments and its raw roads."""
+"""From the probabilities of one window to its finished buildings, its fragments and its raw roads."""
 
 from collections.abc import Sequence
 
@@ -10,9 +10,8 @@ from mapgen.geo import Window
 from mapgen.imagery.image import Image
 from mapgen.inference.features import Origin, building_features
 from mapgen.inference.fragments import Fragment, cut_fragments
-from mapgen.inference.network import OVERLAP_M, inside_m
 from mapgen.inference.results import WindowResult
-from mapgen.inference.windows import View
+from mapgen.inference.windows import ROAD_OVERLAP_M, WindowInput, inside_m
 from mapgen.inference.zones import inside_zone_m
 from mapgen.networks.card import BUILDING, EDGE, ROAD, Thresholds
 from mapgen.store.coverage import Patch, mapped_patches
@@ -23,19 +22,19 @@ from mapgen.vectorize.graph import Graph
 
 
 def extract(
-    view: View,
+    window_in: WindowInput,
     probabilities: Bytes,
     images: Sequence[Image],
     thresholds: Thresholds,
     settings: VectorSettings,
 ) -> WindowResult:
-    core, grid = view.core, view.core.grid
-    source = view.pixels.source[view.slices]
-    roofs = np.stack([probabilities[channel][view.slices] for channel in (BUILDING, EDGE)])
+    core, grid = window_in.core, window_in.core.grid
+    source = window_in.pixels.source[window_in.slices]
+    roofs = np.stack([probabilities[channel][window_in.slices] for channel in (BUILDING, EDGE)])
 
     fragments = [
         Fragment(box, patch, Origin.of(images[source[box.slices(core)].flat[patch[0].argmax()]]))
-        for box, patch in cut_fragments(roofs, core, view.square, thresholds.building)
+        for box, patch in cut_fragments(roofs, core, window_in.square, thresholds.building)
     ]
     found = find_footprints(roofs[0], roofs[1], grid.resolution_m, thresholds, settings)
     sources = source[*found.pixel.T].tolist()
@@ -43,26 +42,30 @@ def extract(
     polygons = found.moved(np.array([core.col, -core.row]) * grid.resolution_m)
     buildings = building_features(grid, polygons, found.confidence, [origins[index] for index in sources])
 
-    roads, road_sources = _roads(view, probabilities[ROAD], thresholds.road, settings)
+    roads, road_sources = _roads(window_in, probabilities[ROAD], thresholds.road, settings)
     image_ids = [images[index].id for index in road_sources]
-    return WindowResult(view.square, buildings, fragments, roads, image_ids, _coverage(view, images))
+    return WindowResult(
+        window_in.square, buildings, fragments, roads, image_ids, _coverage(window_in, images)
+    )
 
 
-def _coverage(view: View, images: Sequence[Image]) -> list[Patch]:
-    """Cropped to the valid pixels, the rim of a tile is one plain box, which needs no tracing."""
-    core = view.core
-    left, top, width, height = cv2.boundingRect(view.pixels.valid[view.slices].view(np.uint8))
+def _coverage(window_in: WindowInput, images: Sequence[Image]) -> list[Patch]:
+    """Cropped to the valid pixels, the coverage at the edge of a tile is a box, which needs no tracing."""
+    core = window_in.core
+    left, top, width, height = cv2.boundingRect(window_in.pixels.valid[window_in.slices].view(np.uint8))
     box = Window(core.grid, core.col + left, core.row + top, width, height)
-    return mapped_patches(box, view.pixels.source[box.slices(view.pixels.window)], images)
+    return mapped_patches(box, window_in.pixels.source[box.slices(window_in.pixels.window)], images)
 
 
-def _roads(view: View, road: Bytes, threshold: float, settings: VectorSettings) -> tuple[Graph, list[int]]:
+def _roads(
+    window_in: WindowInput, road: Bytes, threshold: float, settings: VectorSettings
+) -> tuple[Graph, list[int]]:
     """The skeleton on the square and just beyond, so that a road along the border cannot fall between two."""
-    window, size_m = view.pixels.window, view.core.grid.resolution_m
-    graph = trace_centrelines(road, view.pixels.valid, window, threshold, settings)
-    own = np.minimum(inside_m(graph.xy, view.square), inside_zone_m(graph.xy)) > -OVERLAP_M
+    window, size_m = window_in.pixels.window, window_in.core.grid.resolution_m
+    graph = trace_centrelines(road, window_in.pixels.valid, window, threshold, settings)
+    own = np.minimum(inside_m(graph.xy, window_in.square), inside_zone_m(graph.xy)) > -ROAD_OVERLAP_M
     graph = graph.keep(own[graph.links[:, 0]] & own[graph.links[:, 1]]).compact()
     rows = np.minimum((-graph.xy.imag / size_m - window.row).astype(np.intp), window.height - 1)
     cols = np.minimum((graph.xy.real / size_m - window.col).astype(np.intp), window.width - 1)
-    sources, graph.points["image"] = np.unique(view.pixels.source[rows, cols], return_inverse=True)
+    sources, graph.points["image"] = np.unique(window_in.pixels.source[rows, cols], return_inverse=True)
     return graph, sources.tolist()

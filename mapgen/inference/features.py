@@ -9,7 +9,7 @@ import shapely
 
 from mapgen.geo import DECIMALS, Feature, Grid, Kind, Value
 from mapgen.imagery.image import Image
-from mapgen.vectorize.arrays import Floats, Shapes
+from mapgen.vectorize.arrays import Floats, Geometries
 from mapgen.vectorize.buildings import largest_polygon
 
 
@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
 
 def building_features(
-    grid: Grid, polygons_m: Shapes, confidence: Floats, origins: Sequence[Origin]
+    grid: Grid, polygons_m: Geometries, confidence: Floats, origins: Sequence[Origin]
 ) -> list[Feature]:
     polygons = _rounded(grid.to_lonlat(polygons_m))
     for index in np.flatnonzero(~shapely.is_valid(polygons)):  # rounding closed a narrow place
@@ -34,7 +34,7 @@ def building_features(
 
 
 def road_features(
-    grid: Grid, lines_m: Shapes, confidence: Floats, origins: Sequence[Origin]
+    grid: Grid, lines_m: Geometries, confidence: Floats, origins: Sequence[Origin]
 ) -> list[Feature]:
     lines = _rounded(grid.to_lonlat(lines_m))
     starts, ends = (_node_ids(shapely.get_coordinates(shapely.get_point(lines, end))) for end in (0, -1))
@@ -47,8 +47,8 @@ def road_features(
     ]
 
 
-def _rounded(shapes: Shapes) -> Shapes:
-    rounded: Shapes = shapely.transform(shapes, lambda xy: xy.round(DECIMALS))
+def _rounded(shapes: Geometries) -> Geometries:
+    rounded: Geometries = shapely.transform(shapes, lambda xy: xy.round(DECIMALS))
     return rounded
 
 
@@ -60,7 +60,7 @@ def _node_ids(lonlat: Floats) -> list[str]:
 
 def _features(
     kind: Kind,
-    shapes: Shapes,
+    shapes: Geometries,
     confidence: Floats,
     origins: Sequence[Origin],
     measures: Sequence[dict[str, Value]],

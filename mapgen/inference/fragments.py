@@ -1,24 +1,15 @@
 """Buildings that a window's border cuts. They are kept as pixels, and outlined once they are whole."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import shapely
 
-from mapgen.config.mapping import VectorSettings
-from mapgen.geo import Feature, Window
-from mapgen.imagery.footprints import enclose
-from mapgen.inference.features import Origin, building_features
-from mapgen.networks.card import Thresholds
-from mapgen.vectorize.arrays import Bytes, components
-from mapgen.vectorize.buildings import find_footprints
+from mapgen.geo import Window
+from mapgen.inference.features import Origin
+from mapgen.vectorize.arrays import Bytes
 from mapgen.vectorize.thresholds import above
 
-# No roof is this long, but a poor model can call a whole desert one. Beyond it, pieces stay apart.
-MAX_BUILDING_PX = 4096
-_SHEET_PX = 1024
 _UNSEEN, _FILLED, _TAKEN = 1, 2, 3
 
 
@@ -60,70 +51,3 @@ def cut_fragments(
 
 def _run_starts(line: Bytes) -> list[int]:
     return [int(index) for index in np.flatnonzero(np.diff(line.view(np.int8), prepend=0) > 0)]
-
-
-def join_fragments(
-    fragments: Sequence[Fragment], front_row: float, thresholds: Thresholds, settings: VectorSettings
-) -> tuple[list[Feature], list[Fragment]]:
-    """Outline the buildings that are whole, and hand back the fragments of those that reach the front."""
-    whole, waiting = [], []
-    for group in _groups(fragments):
-        box = enclose(fragment.window for fragment in group)
-        if max(box.shape) > MAX_BUILDING_PX:
-            whole += [(fragment.window, [fragment]) for fragment in group]
-        elif box.row + box.height >= front_row:
-            waiting += group
-        else:
-            whole.append((box, group))
-    whole.sort(key=lambda item: item[0].height)
-    return [found for sheet in _sheets(whole) for found in _outline(sheet, thresholds, settings)], waiting
-
-
-def _groups(fragments: Sequence[Fragment]) -> list[list[Fragment]]:
-    if not fragments:
-        return []
-    col, row, width, height = np.array(
-        [(part.window.col, part.window.row, part.window.width, part.window.height) for part in fragments]
-    ).T
-    boxes = shapely.box(col, row, col + width, row + height)
-    group = components(len(fragments), shapely.STRtree(boxes).query(boxes).T)
-    groups: list[list[Fragment]] = [[] for _ in range(group.max() + 1)]
-    for fragment, number in zip(fragments, group.tolist(), strict=True):
-        groups[number].append(fragment)
-    return groups
-
-
-# A fragment, and the column and row of a sheet at which it is pasted.
-_Placed = tuple[Fragment, int, int]
-
-
-def _sheets(groups: list[tuple[Window, list[Fragment]]]) -> Iterator[list[_Placed]]:
-    """Lay groups out in rows. Outlining a sheet of them costs little more than outlining one."""
-    sheet: list[_Placed] = []
-    left = top = bottom = 0
-    for box, group in groups:
-        if left + box.width > _SHEET_PX:
-            left, top = 0, bottom
-        if sheet and top + box.height > _SHEET_PX:
-            yield sheet
-            sheet, left, top, bottom = [], 0, 0, 0
-        sheet += [(part, left + part.window.col - box.col, top + part.window.row - box.row) for part in group]
-        left, bottom = left + box.width + 1, max(bottom, top + box.height + 1)
-    if sheet:
-        yield sheet
-
-
-def _outline(sheet: list[_Placed], thresholds: Thresholds, settings: VectorSettings) -> list[Feature]:
-    grid = sheet[0][0].window.grid
-    height = max(top + part.window.height for part, _, top in sheet)
-    width = max(left + part.window.width for part, left, _ in sheet)
-    canvas, owner = np.zeros((2, height, width), np.uint8), np.zeros((height, width), np.int32)
-    for index, (part, left, top) in enumerate(sheet):
-        place = slice(top, top + part.window.height), slice(left, left + part.window.width)
-        np.maximum(canvas[:, *place], part.probabilities, out=canvas[:, *place])
-        owner[place] = index
-    found = find_footprints(canvas[0], canvas[1], grid.resolution_m, thresholds, settings)
-    owners = [sheet[index] for index in owner[*found.pixel.T]]
-    corners = np.array([(part.window.col - left, top - part.window.row) for part, left, top in owners])
-    polygons = found.moved(corners.reshape(-1, 2) * grid.resolution_m)
-    return building_features(grid, polygons, found.confidence, [part.origin for part, _, _ in owners])

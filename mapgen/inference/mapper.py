@@ -1,17 +1,16 @@
-"""From imagery to features: cell by cell, and then stitched."""
+"""Mapping imagery one cell at a time."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mapgen.config.mapping import MappingSettings
-from mapgen.geo import Feature, Window
+from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic, Pixels
 from mapgen.inference.extract import extract
 from mapgen.inference.results import CellResult, WindowResult
-from mapgen.inference.stitch import stitch_cells
-from mapgen.inference.windows import View, frame, predict_views, view_of
+from mapgen.inference.windows import WindowInput, predict_windows, read_extent, window_input
 from mapgen.inference.zones import near_zone_edge, own_pixels
 from mapgen.networks.predictor import Predictor
 
@@ -42,19 +41,11 @@ class Mapper:
     def cells(self, mosaic: Mosaic) -> Iterator[Window]:
         return mosaic.cells(self.predictor.card.resolution_m, self.cell_px)
 
-    def features(self, mosaic: Mosaic) -> Iterator[Feature]:
-        """The whole map, as `mapgen predict` writes it."""
-        return self.stitch(mosaic, (self.map_cell(mosaic, cell) for cell in self.cells(mosaic)))
-
     def map_cell(self, mosaic: Mosaic, cell: Window) -> CellResult:
         """A cell is any whole number of the model's windows. A broken file raises a SourceError."""
         clock = StageClock()
         batches = (self.map_squares(mosaic, squares, clock) for squares in self.batches(mosaic, cell))
         return CellResult(cell, [window for batch in batches for window in batch], cpu_s=dict(clock.cpu_s))
-
-    def stitch(self, mosaic: Mosaic, results: Iterable[CellResult]) -> Iterator[Feature]:
-        """Join cells, which come in the order of `cells`. Any of them may be left out."""
-        return stitch_cells(results, mosaic.images, self.predictor.card, self.settings.vectors)
 
     def batches(self, mosaic: Mosaic, cell: Window) -> list[list[Window]]:
         """The cell's squares of the lattice that imagery may cover, as many at a time as the device takes."""
@@ -75,18 +66,22 @@ class Mapper:
     ) -> list[WindowResult]:
         card = self.predictor.card
         with clock.stage("reading"):
-            frames = [(square, seen) for square in squares if (seen := frame(card, mosaic, square))]
-            views = [view_of(square, (read or mosaic.read)(seen)) for square, seen in frames]
+            frames = [(square, seen) for square in squares if (seen := read_extent(card, mosaic, square))]
+            inputs = [window_input(square, (read or mosaic.read)(seen)) for square, seen in frames]
         with clock.stage("network"):
-            answers = list(predict_views(self.predictor, [view for view in views if view and _is_own(view)]))
+            answers = list(
+                predict_windows(
+                    self.predictor, [window_in for window_in in inputs if window_in and _is_own(window_in)]
+                )
+            )
         with clock.stage("vectorizing"):
             return [
                 extract(*answer, mosaic.images, card.thresholds, self.settings.vectors) for answer in answers
             ]
 
 
-def _is_own(view: View) -> bool:
-    """Whether the square has imagery in its own zone. Only a large cell would bring the others along."""
-    if not near_zone_edge(view.core, 2 * view.core.grid.resolution_m):
+def _is_own(window_in: WindowInput) -> bool:
+    """Whether the square has imagery in its own zone. Mapping other squares would make cell size matter."""
+    if not near_zone_edge(window_in.core, 2 * window_in.core.grid.resolution_m):
         return True
-    return bool((own_pixels(view.core) & view.pixels.valid[view.slices]).any())
+    return bool((own_pixels(window_in.core) & window_in.pixels.valid[window_in.slices]).any())

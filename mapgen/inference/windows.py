@@ -10,11 +10,14 @@ from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic, Pixels
 from mapgen.networks.card import ModelCard
 from mapgen.networks.predictor import Predictor
-from mapgen.vectorize.arrays import Bytes
+from mapgen.vectorize.arrays import Bytes, Floats, Points
+
+# Each window traces roads this far over its border.
+ROAD_OVERLAP_M = 3.0
 
 
 @dataclass(frozen=True)
-class View:
+class WindowInput:
     """What the network sees for one square of the lattice: it and its halo, cropped to the imagery."""
 
     square: Window
@@ -26,28 +29,38 @@ class View:
         return self.core.slices(self.pixels.window)
 
 
-def frame(card: ModelCard, mosaic: Mosaic, square: Window) -> Window | None:
+def inside_m(xy: Points, window: Window) -> Floats:
+    """How far points lie from the nearest side of a window. It is negative outside."""
+    west, south, east, north = window.bounds_m
+    return np.asarray(np.minimum.reduce([xy.real - west, east - xy.real, xy.imag - south, north - xy.imag]))
+
+
+def read_extent(card: ModelCard, mosaic: Mosaic, square: Window) -> Window | None:
     """The pixels to read for a square of the lattice, if any imagery may lie on it."""
     extent = mosaic.extent(square.expand(card.halo_px))
     return extent.snap(card.stride_px) if extent and extent.intersection(square) else None
 
 
-def view_of(square: Window, pixels: Pixels) -> View | None:
+def window_input(square: Window, pixels: Pixels) -> WindowInput | None:
     core = square.intersection(pixels.window)
-    return View(square, core, pixels) if core and pixels.valid[core.slices(pixels.window)].any() else None
+    return (
+        WindowInput(square, core, pixels) if core and pixels.valid[core.slices(pixels.window)].any() else None
+    )
 
 
-def predict_views(predictor: Predictor, views: Sequence[View]) -> Iterator[tuple[View, Bytes]]:
-    """Each view with its probabilities. Views of one shape go through the network together."""
+def predict_windows(
+    predictor: Predictor, inputs: Sequence[WindowInput]
+) -> Iterator[tuple[WindowInput, Bytes]]:
+    """Each input with its probabilities. Inputs of one shape go through the network together."""
     by_shape = defaultdict(list)
-    for view in views:
-        by_shape[view.pixels.window.shape].append(view)
+    for window_in in inputs:
+        by_shape[window_in.pixels.window.shape].append(window_in)
     size = predictor.batch_size
     for shape, alike in by_shape.items():
         for first in range(0, len(alike), size):
             batch = alike[first : first + size]
             # A GPU picks its kernels by the size of the batch. Full batches keep the answers the same.
             rgb, valid = np.zeros((size, 3, *shape), np.uint8), np.zeros((size, *shape), np.bool_)
-            for index, view in enumerate(batch):
-                rgb[index], valid[index] = view.pixels.rgb, view.pixels.valid
+            for index, window_in in enumerate(batch):
+                rgb[index], valid[index] = window_in.pixels.rgb, window_in.pixels.valid
             yield from zip(batch, predictor(rgb, valid), strict=False)

@@ -18,6 +18,7 @@ from mapgen.networks.model import Model
 from mapgen.outputs.summary import TrainingSummary
 from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_outputs
 from mapgen.progress import timed
+from mapgen.stitch.sweep import stitch_results
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.lock import WORK
@@ -63,7 +64,7 @@ def map_imagery(
         job = CellJob(mosaic, model, recipe.mapping, recipe.out / WORK / "cells")
         started = time.thread_time()
         with closing(job.results()) as results:
-            found = FeatureFile.write(work / "features.sqlite", job.mapper.stitch(mosaic, results))
+            found = FeatureFile.write(work / "features.sqlite", stitch_results(job.mapper, mosaic, results))
         coverage = Coverage.write(work / "coverage.sqlite", job.coverage())
         cpu_s = {**job.cpu_s, "stitching": time.thread_time() - started}
     timings |= {f"{stage}_cpu": seconds for stage, seconds in cpu_s.items()}

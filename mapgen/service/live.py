@@ -15,6 +15,7 @@ from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CellResult
 from mapgen.service.source import About
 from mapgen.service.xyz import MARGIN_PX, Tile
+from mapgen.stitch.sweep import stitch_results
 
 # Smaller tiles are cut from the features of the one at this zoom, so that they share one stitch.
 _BLOCK_ZOOM = 16
@@ -85,7 +86,7 @@ class LiveMap:
         while missing := wanted - results.keys():
             results |= {cell: CellResult.decode(self._cell(cell)) for cell in missing}
             order = sorted(results, key=lambda cell: (cell.grid.zone, cell.row, cell.col))
-            stitched = self._mapper.stitch(self._mosaic, (results[cell] for cell in order))
+            stitched = stitch_results(self._mapper, self._mosaic, (results[cell] for cell in order))
             features = [feature for feature in stitched if ground.intersects(feature.geometry)]
             crossing = [feature.geometry for feature in features if not ground.contains(feature.geometry)]
             wanted = self._cells_near([ground, *shapely.clip_by_rect(crossing, *reach)])

@@ -20,6 +20,7 @@ from mapgen.service.encoding import GEOJSON_TYPE, feature_collection
 from mapgen.service.problems import documented
 from mapgen.service.schemas import FEATURE_COLLECTION, UPLOAD_FORM
 from mapgen.service.state import Service
+from mapgen.stitch.sweep import map_mosaic
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A file may have this many times the pixels that it may have after resampling: 15 cm against 60 cm.
@@ -90,7 +91,7 @@ def _map_upload(service: Service, upload: UploadFile) -> bytes:
         try:
             with closing(open_mosaic([path], bands=service.bands, drivers=["GTiff"])) as mosaic:
                 _check_pixels(mosaic, service.card, name=name, max_mpx=service.settings.max_upload_mpx)
-                return feature_collection(service.mapper.features(mosaic))
+                return feature_collection(map_mosaic(service.mapper, mosaic))
         except (InputError, SourceError) as error:
             detail = str(error).replace(folder + os.sep, "")
             raise HTTPException(413 if isinstance(error, LimitError) else 422, detail) from error

@@ -1,0 +1,1 @@
+"""From probability rasters to building polygons and a road graph."""

@@ -1,4 +1,4 @@
-"""Many rings or lines in one array. A call per shape would cost more than the network does."""
+"""Array helpers that treat many rings or lines at once: a Python call per shape would be too slow."""
 
 from typing import Any
 
@@ -10,8 +10,8 @@ Bytes = NDArray[np.uint8]
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
-Points = NDArray[np.complex128]  # x + iy, so that turning is a product
-Shapes = NDArray[np.object_]
+Points = NDArray[np.complex128]  # x + iy, so that rotation is a multiplication
+Geometries = NDArray[np.object_]
 
 
 def ring_neighbours(ring: Indices) -> tuple[Indices, Indices]:

@@ -10,7 +10,7 @@ from shapely import Geometry, Polygon
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Window
-from mapgen.vectorize.arrays import Bytes, Floats, Indices, Shapes, coordinates
+from mapgen.vectorize.arrays import Bytes, Floats, Geometries, Indices, coordinates
 from mapgen.vectorize.outlines import Outlines, trace_outlines
 from mapgen.vectorize.thresholds import Thresholds
 from mapgen.vectorize.walls import square_rings
@@ -23,11 +23,11 @@ _NEIGHBOUR_GAP_M = 0.1
 class Footprints:
     """Polygons in metres, east and north of the top left corner of the array that they came from."""
 
-    polygons: Shapes
+    polygons: Geometries
     confidence: Floats
     pixel: Indices  # (row, column) of one pixel of each
 
-    def moved(self, by_m: Floats) -> Shapes:
+    def moved(self, by_m: Floats) -> Geometries:
         """The polygons, all moved by one (x, y) or each by its own."""
         xy, polygon = shapely.get_coordinates(self.polygons, return_index=True)
         xy += np.broadcast_to(by_m, (len(self.polygons), 2))[polygon]
@@ -62,7 +62,7 @@ def largest_polygon(geometry: Geometry) -> Polygon:
     return max(parts, key=shapely.area, default=Polygon())
 
 
-def _polygons(outlines: Outlines, resolution_m: float, settings: VectorSettings) -> Shapes:
+def _polygons(outlines: Outlines, resolution_m: float, settings: VectorSettings) -> Geometries:
     points = outlines.points.conj() * resolution_m
     corners = square_rings(points, outlines.ring, outlines.building, settings)
     rings = np.empty(len(outlines.building), np.object_)
@@ -80,7 +80,7 @@ def _polygons(outlines: Outlines, resolution_m: float, settings: VectorSettings)
 
     if not corners.fits.all():
         free_form(np.flatnonzero(~corners.fits))
-    polygons: Shapes = shapely.polygons(rings, indices=outlines.building)
+    polygons: Geometries = shapely.polygons(rings, indices=outlines.building)
     for broken in np.flatnonzero(~shapely.is_valid(polygons)):
         own = np.flatnonzero(outlines.building == broken)
         free_form(own)
@@ -93,7 +93,7 @@ def _simplified(ring: NDArray[np.float32]) -> NDArray[np.float32]:
     return simple if len(simple) >= 3 else ring
 
 
-def _keep_apart(polygons: Shapes) -> Shapes:
+def _keep_apart(polygons: Geometries) -> Geometries:
     """Squaring can push a wall into the neighbour. The larger of the two gives way."""
     first, second = shapely.STRtree(polygons).query(polygons)
     rank = np.argsort(np.argsort(shapely.area(polygons), kind="stable"))

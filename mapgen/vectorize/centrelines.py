@@ -11,13 +11,13 @@ from skimage.morphology import skeletonize
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Window
 from mapgen.vectorize.arrays import Bytes, Flags, Floats, Indices, Points
+from mapgen.vectorize.edge_extension import extend_to_imagery_edge
 from mapgen.vectorize.graph import POINT, Graph
-from mapgen.vectorize.rims import reach_rims
 from mapgen.vectorize.thresholds import above
 
 # Roads are several metres wide, so thinning loses nothing at this pixel size, and costs an eighth.
 _PIXEL_M = 1.2
-# Thinning shortens a road by half its width. Drawn on beyond the imagery, it still reaches the rim.
+# Thinning shortens a road by half its width. Padded this far beyond the imagery, it reaches the edge.
 _BEYOND_M = 14.0
 _MAX_HOLE_M2 = 60.0
 # A pixel is on a ridge or in a valley by the probabilities this far to either side of it.
@@ -40,8 +40,8 @@ def trace_centrelines(
     ground = _shrink(valid.view(np.uint8) * np.uint8(255), factor) == 255
     if not ground.any():
         return Graph.empty()
-    drawn_on = _draw_on(_shrink(road, factor), ground, margin)
-    probability = np.asarray(cv2.GaussianBlur(drawn_on, (3, 3), 0), np.uint8)
+    padded = _pad_nearest(_shrink(road, factor), ground, margin)
+    probability = np.asarray(cv2.GaussianBlur(padded, (3, 3), 0), np.uint8)
     ground = np.pad(ground, margin)
 
     skeleton = _thin(_road_mask(probability, threshold, faint, pixel_m)) & ground
@@ -55,14 +55,14 @@ def trace_centrelines(
     points["xy"] = west + x * pixel_m + 1j * (north - y * pixel_m)
     points["probability"] = probability.ravel()[pixels] / 255
     around = np.add.outer(np.arange(-1, 2) * width, np.arange(-1, 2)).ravel()
-    points["rim"] = ~ground.ravel()[pixels[:, None] + around].all(axis=1)
+    points["at_nodata"] = ~ground.ravel()[pixels[:, None] + around].all(axis=1)
 
     def on_ground(xy: Points) -> Flags:
         rows = ((north - xy.imag) / pixel_m + margin).astype(np.intp).clip(0, len(ground) - 1)
         cols = ((xy.real - west) / pixel_m + margin).astype(np.intp).clip(0, width - 1)
         return np.asarray(ground[rows, cols])
 
-    return reach_rims(Graph(points, _links(skeleton.ravel(), pixels, width)).compact(), on_ground)
+    return extend_to_imagery_edge(Graph(points, _links(skeleton.ravel(), pixels, width)).compact(), on_ground)
 
 
 def _shrink(array: Bytes, factor: int) -> Bytes:
@@ -74,7 +74,7 @@ def _shrink(array: Bytes, factor: int) -> Bytes:
     return np.asarray(cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
-def _draw_on(probability: Bytes, ground: Flags, margin: int) -> Bytes:
+def _pad_nearest(probability: Bytes, ground: Flags, margin: int) -> Bytes:
     """Give the blank ground near the imagery, and a margin around the array, the nearest probability."""
     if not ground.all():
         distance, nearest = cv2.distanceTransformWithLabels(
@@ -111,11 +111,11 @@ def _thin(mask: Bytes) -> Flags:
 
 
 def _nudge(blurred: NDArray[Any], ground: Flags, pixels: Indices, step: int) -> Floats:
-    """Within its pixel and along one axis, move each point to the road's crest, or out to the rim."""
+    """Within its pixel and along one axis, move each point to the road's crest, or out to the nodata."""
     before, here, after = blurred[pixels - step], blurred[pixels], blurred[pixels + step]
     to_crest = (after - before) / (2 * np.maximum(2 * here - before - after, 2))
-    to_rim = ground[pixels - step].astype(np.float64) - ground[pixels + step]
-    return np.asarray(np.where(to_rim == 0, to_crest, to_rim).clip(-0.49, 0.49))
+    to_nodata = ground[pixels - step].astype(np.float64) - ground[pixels + step]
+    return np.asarray(np.where(to_nodata == 0, to_crest, to_nodata).clip(-0.49, 0.49))
 
 
 def _links(on: Flags, pixels: Indices, width: int) -> Indices:

@@ -36,7 +36,7 @@ def close_gaps(graph: Graph, held: Flags, clear: Flags, settings: VectorSettings
     reach_m = np.minimum(settings.max_gap_m, _REACH_PER_CLEAR_M * clear_m + _TOUCHING_M)
 
     facing = _facing_ends(graph, ends, heading, reach_m)
-    left = ~np.isin(ends, facing) & ~graph.points["rim"][chains.path[ends]]
+    left = ~np.isin(ends, facing) & ~graph.points["at_nodata"][chains.path[ends]]
     sides = _facing_sides(graph, ends[left], heading[left], reach_m[left] * _SIDE_SHARE)
     bridges = np.unique(np.sort(chains.path[np.concatenate([facing, sides])], axis=1), axis=0)
     return Graph(graph.points, np.concatenate([graph.links, bridges])) if len(bridges) else graph
@@ -52,7 +52,7 @@ def _facing_ends(graph: Graph, ends: Indices, heading: Points, reach_m: Floats) 
     distance_m, way = np.abs(gap), unit(gap).conj()
     ahead = np.array([(heading[one] * way).real, -(heading[other] * way).real])
     fits = (ahead.min(axis=0) > _MAX_TURN) & (distance_m <= np.maximum(reach_m[one], reach_m[other]))
-    fits &= ~graph.points["rim"][chains.path[ends[pairs]]].any(axis=1)
+    fits &= ~graph.points["at_nodata"][chains.path[ends[pairs]]].any(axis=1)
     fits = (fits | (distance_m < _TOUCHING_M)) & _worth_joining(graph, ends[one], ends[other])
     pairs, cost = pairs[fits], (distance_m * (3 - ahead.sum(axis=0)))[fits]
     favourite = lowest(pairs.ravel(), np.repeat(cost, 2)) // 2

@@ -15,7 +15,7 @@ POINT = np.dtype(
         ("xy", "<c16"),  # metres
         ("probability", "<f4"),
         ("image", "<i4"),
-        ("rim", "?"),  # the imagery ends here, and the road may go on
+        ("at_nodata", "?"),  # the imagery ends here, and the road may go on
         ("pinned", "?"),  # a road that is already written ends here, so the point may not move or go
     ],
     align=True,

@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from mapgen.vectorize.arrays import Flags, Shapes, coordinates, sums, unit
+from mapgen.vectorize.arrays import Flags, Geometries, coordinates, sums, unit
 from mapgen.vectorize.graph import Graph
 
 # Thinning bends every road towards the middle of a junction. Beyond this distance it runs true.
@@ -40,7 +40,7 @@ def centre_junctions(graph: Graph, chosen: Flags) -> Graph:
     return Graph(points, graph.links)
 
 
-def draw_lines(graph: Graph, chosen: Flags) -> Shapes:
+def draw_lines(graph: Graph, chosen: Flags) -> Geometries:
     """A LineString for each chosen chain. Its ends are exactly the positions of its nodes."""
     chains = graph.chains
     xy = graph.xy[chains.path]
@@ -59,7 +59,7 @@ def draw_lines(graph: Graph, chosen: Flags) -> Shapes:
     for _ in range(_SMOOTHING_ROUNDS):
         xy[1:-1] += moves * (xy[:-2] + xy[2:] - 2 * xy[1:-1])
     lines = shapely.linestrings(coordinates(xy), indices=line)
-    simple: Shapes = shapely.simplify(lines, _TOLERANCE_M, preserve_topology=False)
+    simple: Geometries = shapely.simplify(lines, _TOLERANCE_M, preserve_topology=False)
     # Simplifying may start a closed line at another point, away from its node.
     for index in np.flatnonzero(shapely.is_closed(lines)):
         points = shapely.get_coordinates(lines[index])

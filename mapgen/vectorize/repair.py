@@ -10,8 +10,8 @@ from mapgen.vectorize.graph import Graph
 # Nobody drives round a loop this short: it is a car, a tree or a planter in the road.
 _MIN_LOOP_M = 50.0
 # Where a road leaves the imagery, a short piece may be all that is seen of it.
-_RIM_SPUR_SHARE = 0.15
-_RIM_ISLAND_SHARE = 0.3
+_NODATA_SPUR_SHARE = 0.15
+_NODATA_ISLAND_SHARE = 0.3
 _MAX_ROUNDS = 4
 
 
@@ -45,8 +45,8 @@ def _prune(graph: Graph, held: Flags, settings: VectorSettings) -> Graph:
 
 def _spurs(graph: Graph, held: Flags, settings: VectorSettings) -> Flags:
     chains, dead = graph.chains, _dead_ends(graph, held)
-    at_rim = (dead & graph.points["rim"][chains.nodes]).any(axis=1)
-    slack = chains.length_m / np.where(at_rim, _RIM_SPUR_SHARE, 1)
+    at_nodata = (dead & graph.points["at_nodata"][chains.nodes]).any(axis=1)
+    slack = chains.length_m / np.where(at_nodata, _NODATA_SPUR_SHARE, 1)
     root = np.where(dead[:, 0], chains.nodes[:, 1], chains.nodes[:, 0])
     arms = graph.degree[root] + graph.points["pinned"][root]
     spurs = np.flatnonzero(dead.any(axis=1) & (arms > 2) & (slack < settings.min_spur_m))
@@ -84,7 +84,7 @@ def _trim_faint_ends(graph: Graph, held: Flags, clear: Flags) -> Graph:
     """Faint road that leads nowhere goes. Where it leads out of the imagery, it stays."""
     for _ in range(_MAX_ROUNDS):
         chains = graph.chains
-        dead = _dead_ends(graph, held) & ~graph.points["rim"][chains.nodes]
+        dead = _dead_ends(graph, held) & ~graph.points["at_nodata"][chains.nodes]
         firm = (clear | held)[chains.path]
         seen: Indices = np.cumsum(firm)
         seen_before: Indices = seen - firm
@@ -126,7 +126,7 @@ def _drop_islands(graph: Graph, held: Flags, clear: Flags, settings: VectorSetti
         return graph
     chains = graph.chains
     island = components(len(graph.points), chains.nodes)[chains.nodes[:, 0]]
-    at_rim = sums(island, chains.mean(graph.points["rim"]), 0) > 0
+    at_nodata = sums(island, chains.mean(graph.points["at_nodata"]), 0) > 0
     clear_m = sums(island, chains.length_m * chains.mean(clear), 0)
-    short = clear_m < settings.min_island_m * np.where(at_rim, _RIM_ISLAND_SHARE, 1)
+    short = clear_m < settings.min_island_m * np.where(at_nodata, _NODATA_ISLAND_SHARE, 1)
     return graph.without((short & (sums(island, chains.mean(held), 0) == 0))[island])

@@ -3,6 +3,7 @@ import torch
 
 from mapgen.batch.threads import given_cores, map_on_threads
 from mapgen.imagery.mosaic import open_mosaic
+from mapgen.stitch.sweep import map_mosaic, stitch_results
 from tests.support.scenes import as_set, mapper_for, small_model, town, write_scene
 
 
@@ -15,11 +16,11 @@ def job(tmp_path_factory):
 
 def test_any_number_of_threads_gives_the_same_features(job):
     mapper, mosaic = job
-    expected, before = as_set(mapper.features(mosaic)), torch.get_num_threads()
+    expected, before = as_set(map_mosaic(mapper, mosaic)), torch.get_num_threads()
     assert len(expected) > 10
     for threads in (1, 3):
         results = map_on_threads(mapper, mosaic, mapper.cells(mosaic), threads=threads)
-        assert as_set(mapper.stitch(mosaic, results)) == expected
+        assert as_set(stitch_results(mapper, mosaic, results)) == expected
     assert torch.get_num_threads() == before
 
 

@@ -6,6 +6,7 @@ from shapely import LineString, box
 from mapgen.geo import LONLAT, Grid, reproject
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.inference.mapper import StageClock
+from mapgen.stitch.sweep import map_mosaic
 from tests.support.rasters import write_raster
 from tests.support.scenes import (
     WINDOW_M,
@@ -43,10 +44,10 @@ def test_the_map_does_not_depend_on_the_cell_size(model, suburb):
 def test_a_device_that_takes_batches_gets_full_ones(model, tmp_path):
     mosaic = open_mosaic([write_scene(tmp_path / "a.tif", (128, 640), [box(70, 30, 90, 45)])])
     mapper, seen = mapper_for(model, windows_per_cell=8), []
-    expected = as_set(mapper.features(mosaic))
+    expected = as_set(map_mosaic(mapper, mosaic))
     mapper.predictor.batch_size = 3
     mapper.predictor._network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
-    assert as_set(mapper.features(mosaic)) == expected
+    assert as_set(map_mosaic(mapper, mosaic)) == expected
     assert seen == [3] * 4  # the two windows at the ends are narrower than the three between
     assert len(expected) == 1
 
@@ -127,7 +128,7 @@ def test_chips_far_apart_cost_only_their_own_pixels(model, tmp_path):
     mapper.predictor._network.register_forward_pre_hook(
         lambda _, inputs: seen.append(inputs[0][0, 0].numel())
     )
-    assert sorted(feature.properties["image_id"] for feature in mapper.features(mosaic)) == ["a", "b"]
+    assert sorted(feature.properties["image_id"] for feature in map_mosaic(mapper, mosaic)) == ["a", "b"]
     assert sum(seen) < 8 * 96 * 96
 
 

@@ -12,6 +12,7 @@ from mapgen.imagery.mosaic import open_mosaic
 from mapgen.inference.mapper import Mapper
 from mapgen.networks.model import load_model
 from mapgen.networks.predictor import Predictor
+from mapgen.stitch.sweep import map_mosaic
 from mapgen.vectorize.arrays import components
 from tests.support.models import GRASS, ROOF, STREET, colour_model
 from tests.support.rasters import write_raster
@@ -69,7 +70,7 @@ def write_scene(path, shape, houses=(), roads=(), *, left_m=0.0, top_m=0.0, **pr
 
 
 def map_files(model_folder, *paths, **settings):
-    return list(mapper_for(model_folder, **settings).features(open_mosaic(paths)))
+    return list(map_mosaic(mapper_for(model_folder, **settings), open_mosaic(paths)))
 
 
 def from_metres(shape):

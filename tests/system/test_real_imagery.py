@@ -23,6 +23,7 @@ from mapgen.networks.model import load_model
 from mapgen.networks.predictor import Predictor
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.sources.stac import read_item
+from mapgen.stitch.sweep import map_mosaic
 from tests.support.naip import serve_naip
 from tests.support.osm_servers import OverpassServer
 from tests.support.rasters import write_raster
@@ -124,7 +125,7 @@ def buildings_of():
     mapper = Mapper(Predictor(load_model(None)), MappingSettings())
 
     def buildings(paths, **options):
-        found = mapper.features(open_mosaic(paths, **options))
+        found = map_mosaic(mapper, open_mosaic(paths, **options))
         return [feature.geometry for feature in found if feature.kind == "building"]
 
     return buildings

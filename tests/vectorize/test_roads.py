@@ -33,7 +33,7 @@ def hide(start_m, length_m, share):
 
 
 @pytest.mark.parametrize("angle", [0, 17, 40, 90])
-def test_a_straight_road_is_one_line_from_rim_to_rim(angle):
+def test_a_straight_road_is_one_line_from_edge_to_edge(angle):
     road = affinity.rotate(MAIN, angle)
     (found,) = redraw(road)
     assert found.hausdorff_distance(road & GROUND) < (0.4 if angle % 90 == 0 else 1.5)
@@ -42,7 +42,7 @@ def test_a_straight_road_is_one_line_from_rim_to_rim(angle):
     assert max(GROUND.boundary.distance(end) for end in found.boundary.geoms) < 0.15
 
 
-def test_a_road_that_fades_just_before_the_rim_still_reaches_it():
+def test_a_road_that_fades_just_before_the_edge_still_reaches_it():
     (found,) = redraw(LineString([(-10, 90), (170, 90)]))
     assert found.bounds[2] == pytest.approx(180, abs=0.15)
 

@@ -1,4 +1,4 @@
-"""Joining cells into one map, without holding it.
+"""Joining cells into one map in a sweep from north to south, without holding the map in memory.
 
 Windows are taken in bands of a fixed height and in a fixed order, whatever cells they came in.
 So every step here gets the same input for any size of cell, and gives the same features.
@@ -13,13 +13,26 @@ from itertools import groupby
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Feature, Grid
 from mapgen.imagery.image import Image
-from mapgen.inference.fragments import Fragment, join_fragments
-from mapgen.inference.network import RoadNetwork
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.inference.fragments import Fragment
+from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CellResult, WindowResult
-from mapgen.inference.zones import ZoneEdgeBuildings
 from mapgen.networks.card import ModelCard
+from mapgen.stitch.buildings import join_fragments
+from mapgen.stitch.roads import RoadNetwork
+from mapgen.stitch.zones import ZoneEdgeBuildings
 
 _BAND_WINDOWS = 2
+
+
+def map_mosaic(mapper: Mapper, mosaic: Mosaic) -> Iterator[Feature]:
+    """The whole map, as `mapgen predict` writes it, made in the calling thread."""
+    return stitch_results(mapper, mosaic, (mapper.map_cell(mosaic, cell) for cell in mapper.cells(mosaic)))
+
+
+def stitch_results(mapper: Mapper, mosaic: Mosaic, results: Iterable[CellResult]) -> Iterator[Feature]:
+    """Join a mapper's cells, which come in the order of `Mapper.cells`. Any of them may be left out."""
+    return stitch_cells(results, mosaic.images, mapper.predictor.card, mapper.settings.vectors)
 
 
 def stitch_cells(
@@ -54,7 +67,7 @@ class _Stitch:
             for front_row in sorted(row for row in bands if row <= result.cell.row):
                 yield from self._advance(grid, bands.pop(front_row), front_row)
             for window in result.windows:
-                yield from self.zone_edges.sift(grid, window.buildings)
+                yield from self.zone_edges.filter(grid, window.buildings)
                 front_row = (window.square.row // self._band_px + 1) * self._band_px
                 bands[front_row].append(replace(window, buildings=[], coverage=[]))
         for front_row in sorted(bands):
@@ -65,5 +78,5 @@ class _Stitch:
         windows.sort(key=lambda window: window.square)
         fragments = self._fragments + [fragment for window in windows for fragment in window.fragments]
         buildings, self._fragments = join_fragments(fragments, front_row, self._thresholds, self._settings)
-        yield from self.zone_edges.sift(grid, buildings)
+        yield from self.zone_edges.filter(grid, buildings)
         yield from self.roads.advance(grid, windows, -front_row * grid.resolution_m)

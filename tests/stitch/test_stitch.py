@@ -11,12 +11,12 @@ from shapely import LineString, affinity
 from mapgen.config.mapping import VectorSettings
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Pixels
-from mapgen.inference import fragments
 from mapgen.inference.extract import extract
 from mapgen.inference.results import CellResult
-from mapgen.inference.stitch import stitch_cells
-from mapgen.inference.windows import view_of
+from mapgen.inference.windows import window_input
 from mapgen.networks.card import ModelCard
+from mapgen.stitch import buildings
+from mapgen.stitch.sweep import stitch_cells
 from mapgen.vectorize.buildings import find_buildings
 from tests.support.scenes import (
     WINDOW_M,
@@ -46,7 +46,7 @@ def map_windows(probabilities, *, disagree=None):
         down, across = (1, 1) if disagree is None else disagree.integers(0, 3, 2)
         answer = padded[:, down:, across:][:, *seen.slices(whole)]
         pixels = Pixels(seen, answer, np.ones(seen.shape, bool), np.zeros(seen.shape, np.int32))
-        results.append(extract(view_of(square, pixels), answer, IMAGES, CARD.thresholds, VECTORS))
+        results.append(extract(window_input(square, pixels), answer, IMAGES, CARD.thresholds, VECTORS))
     return results
 
 
@@ -150,7 +150,7 @@ def test_a_missing_cell_costs_only_its_own_ground():
 
 
 def test_a_roof_beyond_the_limit_stays_in_pieces_that_cover_it(monkeypatch):
-    monkeypatch.setattr(fragments, "MAX_BUILDING_PX", 200)
+    monkeypatch.setattr(buildings, "MAX_BUILDING_PX", 200)
     roof = shapely.box(10, 10, 220, 60)
     found = shapes_of(stitch(map_windows(probabilities_of((128, 384), [roof]))), "building")
     assert len(found) == 3

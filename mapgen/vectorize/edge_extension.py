@@ -1,4 +1,4 @@
-"""Leading roads straight out to the rim of the imagery."""
+"""Extending roads straight to the edge of the imagery."""
 
 from collections.abc import Callable
 
@@ -7,14 +7,14 @@ import numpy as np
 from mapgen.vectorize.arrays import Flags, Points, unit
 from mapgen.vectorize.graph import Graph
 
-# Near the rim the network sees too little and thinning turns square to it, so a road's tail is drawn anew.
+# Near the edge the network lacks context and the skeleton bends, so this much of a road is redrawn straight.
 _TAIL_M = 6.0
 _HEADING_M = 18.0
 _REACH_M = 16.0
 _STEP_M = 0.1
 
 
-def reach_rims(graph: Graph, on_ground: Callable[[Points], Flags]) -> Graph:
+def extend_to_imagery_edge(graph: Graph, on_ground: Callable[[Points], Flags]) -> Graph:
     """Straighten and stretch the tail of each dead end that heads for blank ground close by."""
     chains = graph.chains
     loose = (graph.degree[chains.nodes] == 1) & (chains.length_m[:, None] >= _HEADING_M)
@@ -27,5 +27,5 @@ def reach_rims(graph: Graph, on_ground: Callable[[Points], Flags]) -> Graph:
         direction = np.sign(ends[index] - anchors[index])
         tail = chains.path[np.arange(anchors[index], ends[index] + direction, direction)]
         graph.points["xy"][tail] = np.linspace(rays[index, 0], rays[index, first_blank[index] - 1], len(tail))
-        graph.points["rim"][tail[-1]] = True
+        graph.points["at_nodata"][tail[-1]] = True
     return Graph(graph.points, graph.links)

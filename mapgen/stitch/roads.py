@@ -6,29 +6,23 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from mapgen.config.mapping import VectorSettings
-from mapgen.geo import Feature, Grid, Window, transformer
+from mapgen.geo import Feature, Grid, transformer
 from mapgen.imagery.image import Image
 from mapgen.inference.features import Origin, road_features
 from mapgen.inference.results import WindowResult
+from mapgen.inference.windows import ROAD_OVERLAP_M, inside_m
 from mapgen.inference.zones import inside_zone_m, to_east_edge_m
-from mapgen.vectorize.arrays import Flags, Floats, Indices, Points, coordinates, lowest
+from mapgen.vectorize.arrays import Flags, Indices, Points, coordinates, lowest
 from mapgen.vectorize.graph import Graph
 from mapgen.vectorize.lines import centre_junctions, draw_lines
 from mapgen.vectorize.repair import repair_roads
 
-# Each window traces roads this far over its border.
-OVERLAP_M = 3.0
 # Two windows' skeletons of one road lie closer than this.
 _SAME_ROAD_M = 3.3
-# Nothing is mended this near the front, and nothing is written until mending can no longer reach it.
+# The front is the southern limit of the windows seen so far. Roads this near it may go on in the next band,
+# so they are not repaired yet, and a road is written only once no later repair can reach it.
 _UNFINISHED_M = 55.0
 _SETTLED_M = 160.0
-
-
-def inside_m(xy: Points, window: Window) -> Floats:
-    """How far points lie from the nearest side of a window. It is negative outside."""
-    west, south, east, north = window.bounds_m
-    return np.asarray(np.minimum.reduce([xy.real - west, east - xy.real, xy.imag - south, north - xy.imag]))
 
 
 class RoadNetwork:
@@ -79,7 +73,7 @@ class RoadNetwork:
             indices = np.array([self._index[image_id] for image_id in window.image_ids])
             graph.points["image"][own] = indices[window.roads.points["image"]]
             room_m = np.minimum(inside_m(window.roads.xy, window.square), inside_zone_m(window.roads.xy))
-            at_seam[own] = room_m < OVERLAP_M + _SAME_ROAD_M
+            at_seam[own] = room_m < ROAD_OVERLAP_M + _SAME_ROAD_M
         return graph.merge(_first_versions(graph.xy, np.repeat(np.arange(len(sizes)), sizes), at_seam))
 
 
