@@ -22,11 +22,11 @@ import rasterio
 import shapely
 
 from mapgen.config.outputs import OutputSettings
+from mapgen.conflate.comparison import compare_features
 from mapgen.geo import Feature, Grid, Window
 from mapgen.imagery.mosaic import open_mosaic
-from mapgen.labels.compare import compare_features
-from mapgen.outputs.write import write_outputs
-from mapgen.store.coverage import Coverage, mapped_patches
+from mapgen.pipeline.outputs import write_outputs
+from mapgen.store.coverage import Coverage, mapped_polygons
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import RunRecord
 
@@ -64,7 +64,7 @@ def measure(buildings: int) -> dict[str, float]:
         mosaic, whole = open_mosaic([folder / "a.tif"]), np.zeros((1, 1), dtype=np.int32)
         cells = (mosaic.extent(cell) or cell for cell in mosaic.cells(GRID.resolution_m, 2048))
         coverage = Coverage.write(
-            folder / "c", (p for c in cells for p in mapped_patches(c, whole, mosaic.images))
+            folder / "c", (p for c in cells for p in mapped_polygons(c, whole, mosaic.images))
         )
         found = FeatureFile.write(folder / "found", town(window, side, reference=False))
         reference = FeatureFile.write(folder / "reference", town(window, side, reference=True))

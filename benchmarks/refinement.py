@@ -29,7 +29,8 @@ from benchmarks.label_quality import Truth, repaired_labels
 from mapgen.config.training import RefineSettings
 from mapgen.networks.model import Model, load_model
 from mapgen.store.history import TrainingRecord
-from mapgen.store.run import RUN_FILE, read_run
+from mapgen.store.run import read_run
+from mapgen.store.schema import RUN_FILE
 
 CONVERGED_GAIN = 0.005
 # The U-Net alone gets more steps, because the CycleGAN's steps are dearer and it is validated too.

@@ -14,7 +14,7 @@ from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic, Pixels
 from mapgen.inference.mapper import Mapper, StageClock
 from mapgen.inference.results import CellResult, WindowResult
-from mapgen.store.coverage import Patch, failed_patches, polygons
+from mapgen.store.coverage import CoveragePolygon, failed_polygons, polygons
 from mapgen.vectorize.graph import Graph
 
 ATTEMPTS = 2
@@ -92,6 +92,6 @@ def _gap(
     """A result that only marks as failed the unmapped ground of a square, or of one image in it."""
     lost = mosaic.extent(square, image=image)
     done = shapely.union_all([patch.geometry for window in mapped for patch in window.coverage])
-    left = [shapely.difference(patch.geometry, done) for patch in (failed_patches(lost) if lost else [])]
-    coverage = [Patch(part, "failed") for ground in left for part in polygons(ground)]
+    left = [shapely.difference(patch.geometry, done) for patch in (failed_polygons(lost) if lost else [])]
+    coverage = [CoveragePolygon(part, "failed") for ground in left for part in polygons(ground)]
     return WindowResult(square, [], [], Graph.empty(), [], coverage)

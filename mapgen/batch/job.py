@@ -17,7 +17,7 @@ from mapgen.networks.model import Model
 from mapgen.networks.predictor import Predictor
 from mapgen.progress import track
 from mapgen.store.cells import CellStore
-from mapgen.store.coverage import Patch
+from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.files import fingerprint
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class CellJob:
         """Every cell in the order that the stitch needs. Each is on disk before it is yielded."""
         return self._from_dask() if self._on_dask else self._from_threads()
 
-    def coverage(self) -> Iterator[Patch]:
+    def coverage(self) -> Iterator[CoveragePolygon]:
         """Call it once `results` is used up."""
         return (patch for cell in self._cells() for patch in decode_coverage(self.store.load(cell)))
 

@@ -14,8 +14,8 @@ from shapely import Geometry, affinity
 
 from mapgen.demo.paint import paint_town
 from mapgen.demo.plan import Plan, Street, plan_town
+from mapgen.export.geojson import write_geojson
 from mapgen.geo import Feature, Grid, Window
-from mapgen.outputs.geojson import write_geojson
 from mapgen.store.files import atomic, write_text
 
 # An empty piece of the Nevada desert.

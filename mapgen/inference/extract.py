@@ -14,7 +14,7 @@ from mapgen.inference.results import WindowResult
 from mapgen.inference.windows import ROAD_OVERLAP_M, WindowInput, inside_m
 from mapgen.inference.zones import inside_zone_m
 from mapgen.networks.card import BUILDING, EDGE, ROAD, Thresholds
-from mapgen.store.coverage import Patch, mapped_patches
+from mapgen.store.coverage import CoveragePolygon, mapped_polygons
 from mapgen.vectorize.arrays import Bytes
 from mapgen.vectorize.buildings import find_footprints
 from mapgen.vectorize.centrelines import trace_centrelines
@@ -49,12 +49,12 @@ def extract(
     )
 
 
-def _coverage(window_in: WindowInput, images: Sequence[Image]) -> list[Patch]:
+def _coverage(window_in: WindowInput, images: Sequence[Image]) -> list[CoveragePolygon]:
     """Cropped to the valid pixels, the coverage at the edge of a tile is a box, which needs no tracing."""
     core = window_in.core
     left, top, width, height = cv2.boundingRect(window_in.pixels.valid[window_in.slices].view(np.uint8))
     box = Window(core.grid, core.col + left, core.row + top, width, height)
-    return mapped_patches(box, window_in.pixels.source[box.slices(window_in.pixels.window)], images)
+    return mapped_polygons(box, window_in.pixels.source[box.slices(window_in.pixels.window)], images)
 
 
 def _roads(

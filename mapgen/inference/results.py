@@ -11,7 +11,7 @@ import shapely
 from mapgen.geo import Feature, Grid, Window
 from mapgen.inference.features import Origin
 from mapgen.inference.fragments import Fragment
-from mapgen.store.coverage import Patch
+from mapgen.store.coverage import CoveragePolygon
 from mapgen.vectorize.graph import POINT, Graph
 
 # Raise it when a stored cell would come out differently, so that cells of another release are not reused.
@@ -27,7 +27,7 @@ class WindowResult:
     fragments: list[Fragment]
     roads: Graph  # raw, and reaching a little over the border
     image_ids: list[str]  # what the points of `roads` index
-    coverage: list[Patch]
+    coverage: list[CoveragePolygon]
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class CellResult:
         return cls(cell, [_unpack(cell.grid, window) for window in windows], error)
 
 
-def decode_coverage(data: bytes) -> list[Patch]:
+def decode_coverage(data: bytes) -> list[CoveragePolygon]:
     """The coverage of an encoded cell, without the cost of building its features."""
     _, windows, _ = msgpack.unpackb(zlib.decompress(data))
     return [patch for window in windows for patch in _patches(window)]
 
 
-def _patches(packed: dict[str, Any]) -> list[Patch]:
-    return [Patch(shapely.from_wkb(wkb), *rest) for wkb, *rest in packed["coverage"]]
+def _patches(packed: dict[str, Any]) -> list[CoveragePolygon]:
+    return [CoveragePolygon(shapely.from_wkb(wkb), *rest) for wkb, *rest in packed["coverage"]]
 
 
 def _place(window: Window) -> tuple[int, int, int, int]:

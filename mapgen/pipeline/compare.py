@@ -3,7 +3,6 @@
 import logging
 import tempfile
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -14,20 +13,20 @@ from pydantic import ValidationError
 
 from mapgen.config.labels import LabelRules
 from mapgen.config.outputs import OutputSettings
+from mapgen.conflate.comparison import Comparison, compare_features, is_from_osm
 from mapgen.errors import InputError, MapgenError
-from mapgen.geo import KINDS, Feature, Kind
+from mapgen.geo import KINDS, Kind
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
-from mapgen.labels.compare import Comparison, compare_features, is_from_osm
 from mapgen.labels.read import read_labels, require_labels
-from mapgen.outputs.layers import FOUND_FIELDS, PLURAL, ROADS_AS_FOUND
-from mapgen.outputs.map_files import GEOPACKAGE_FILE
-from mapgen.outputs.tables import read_geopackage
-from mapgen.outputs.write import REPORT_FILE, check_outputs, rewrite_outputs
-from mapgen.store.coverage import Coverage, Patch
+from mapgen.pipeline.folder import check_outputs
+from mapgen.pipeline.outputs import rewrite_outputs
+from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
+from mapgen.store.folder import MapFolder
 from mapgen.store.lock import WORK, lock_folder
 from mapgen.store.run import MapRecord, RunRecord, read_run
+from mapgen.store.schema import PLURAL, REPORT_FILE
 
 log = logging.getLogger(__name__)
 
@@ -62,13 +61,12 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
     folder, spec, started = Path(folder), str(reference), time.monotonic()
     read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
     with lock_folder(folder), tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
-        record, work, package = read_run(folder), Path(scratch), folder / GEOPACKAGE_FILE
+        record, work, stored = read_run(folder), Path(scratch), MapFolder(folder)
         if record.map is None:
             raise InputError(f"{folder} holds a model but no map. Make one with `mapgen predict --model`.")
         check_outputs(folder)
         rules, settings = _settings(record, folder)
-        patches = (Patch.of(*row) for row in read_geopackage(package, "coverage"))
-        coverage = Coverage.write(work / "coverage.sqlite", patches)
+        coverage = Coverage.write(work / "coverage.sqlite", stored.coverage())
         ground = shapely.union_all([patch.geometry for patch in coverage.read() if patch.status == "mapped"])
         if ground.is_empty:
             raise InputError(f"{folder} covers no ground, so there is nothing to compare. Map other imagery.")
@@ -76,7 +74,7 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
         require_labels(labels, [spec], ground)
 
         earlier = tuple(record.map.references)
-        found = FeatureFile.write(work / "found.sqlite", _as_found(package, earlier))
+        found = FeatureFile.write(work / "found.sqlite", stored.as_found(compared=earlier))
         comparison = compare_features(found, labels.features, coverage, work, is_extract=labels.is_extract)
         kinds = comparison.kinds
         record.map.references |= dict.fromkeys(kinds, Path(spec).name)
@@ -84,7 +82,7 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
         record = rewrite_outputs(
             folder,
             found,
-            _with_earlier(comparison, package, earlier, work),
+            _with_earlier(comparison, stored, earlier, work),
             ground=coverage,
             record=record,
             mosaic=_reopen_imagery(record, record.map),
@@ -103,24 +101,14 @@ def _settings(record: RunRecord, folder: Path) -> tuple[LabelRules, OutputSettin
         ) from error
 
 
-def _read(package: Path, layer: str, kind: Kind) -> Iterator[Feature]:
-    return (Feature(kind, *row) for row in read_geopackage(package, layer))
-
-
-def _as_found(package: Path, compared: tuple[Kind, ...]) -> Iterator[Feature]:
-    for kind, name in PLURAL.items():
-        for feature in _read(package, ROADS_AS_FOUND if kind == "road" and kind in compared else name, kind):
-            yield replace(
-                feature, properties={key: feature.properties.get(key) for key in FOUND_FIELDS[kind]}
-            )
-
-
-def _with_earlier(comparison: Comparison, package: Path, earlier: tuple[Kind, ...], work: Path) -> Comparison:
+def _with_earlier(
+    comparison: Comparison, stored: MapFolder, earlier: tuple[Kind, ...], work: Path
+) -> Comparison:
     kept = next((kind for kind in earlier if kind not in comparison.kinds), None)
     if kept is None:
         return comparison
-    ours = chain(comparison.features.read(comparison.kinds[0]), _read(package, PLURAL[kept], kept))
-    theirs = chain(comparison.unconfirmed.read(), _read(package, f"unconfirmed_{PLURAL[kept]}", kept))
+    ours = chain(comparison.features.read(comparison.kinds[0]), stored.features(kept))
+    theirs = chain(comparison.unconfirmed.read(), stored.unconfirmed(kept))
     features = FeatureFile.write(work / "joined.sqlite", ours)
     unconfirmed = FeatureFile.write(work / "joined_unconfirmed.sqlite", theirs)
     from_osm = any(map(is_from_osm, chain(features.read(kept), unconfirmed.read(kept))))

@@ -1,9 +1,12 @@
-"""The output folder of a command."""
+"""The output folder of a command, and the checks on it that come before any long work."""
 
 from pathlib import Path
 
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
+from mapgen.geo.vectors import split_spec
+from mapgen.store.schema import BASEMAP_FILES, LABEL_FILES, MAP_FILES, RUN_FILE
+from mapgen.store.staging import check_replaceable, finish_swap
 
 
 def output_folder(recipe: Recipe) -> Path:
@@ -12,3 +15,31 @@ def output_folder(recipe: Recipe) -> Path:
     if recipe.out.exists() and not recipe.out.is_dir():
         raise InputError(f"{recipe.out} is a file. Give a folder as --out.")
     return recipe.out
+
+
+def check_outputs(out: Path) -> None:
+    """Fail before long work starts if a file that a run replaces is not ours, or another program holds it."""
+    finish_swap(out, MAP_FILES)
+    if not (out / RUN_FILE).exists():
+        # Training saves its model and then its labels before there is a record.
+        for path in _replaced(out, with_labels=not (out / "model" / "model.json").exists()):
+            raise InputError(
+                f"A run would replace or delete {path}, and no {RUN_FILE} beside it says that mapgen "
+                "wrote it. Move it, or give another --out."
+            )
+    check_replaceable(out, MAP_FILES + LABEL_FILES)
+
+
+def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:
+    """Refuse labels or an area that the run's own results would replace."""
+    replaced = _replaced(out, with_labels=trains)
+    for spec in (*recipe.osm, recipe.area):
+        if spec and spec != "auto" and any(map(split_spec(spec)[0].samefile, replaced)):
+            raise InputError(
+                f"{spec} is an input, and this run would replace it. Move it, or give another --out."
+            )
+
+
+def _replaced(out: Path, *, with_labels: bool) -> list[Path]:
+    named = (out / name for name in MAP_FILES + (LABEL_FILES if with_labels else ()))
+    return [path for path in (*named, *sorted(out.glob(BASEMAP_FILES))) if path.is_file()]

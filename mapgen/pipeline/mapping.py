@@ -10,19 +10,21 @@ from typing import TYPE_CHECKING
 from mapgen.batch.job import CellJob
 from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
+from mapgen.conflate.comparison import compare_features
 from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.labels.compare import compare_features
 from mapgen.memory import release_freed_memory
 from mapgen.networks.model import Model
-from mapgen.outputs.summary import TrainingSummary
-from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_outputs
+from mapgen.pipeline.folder import check_inputs, check_outputs
+from mapgen.pipeline.outputs import write_outputs
 from mapgen.progress import timed
+from mapgen.report.summary import TrainingSummary
 from mapgen.stitch.sweep import stitch_results
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.lock import WORK
 from mapgen.store.run import FailedCell, MapRecord, RunRecord, UnreadableFile
+from mapgen.store.schema import REPORT_FILE
 
 if TYPE_CHECKING:
     from mapgen.pipeline.osm import OpenLabels

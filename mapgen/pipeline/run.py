@@ -6,8 +6,7 @@ from contextlib import closing
 from mapgen.config.recipe import Recipe
 from mapgen.distributed.launch import is_worker
 from mapgen.errors import InputError
-from mapgen.outputs.write import check_outputs
-from mapgen.pipeline.folder import output_folder
+from mapgen.pipeline.folder import check_outputs, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.mapping import MapResult, map_imagery
 from mapgen.pipeline.plan import plan_job

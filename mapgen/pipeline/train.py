@@ -15,14 +15,15 @@ from mapgen.distributed.launch import is_worker, join, launch_local
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.outputs.write import REPORT_FILE, check_inputs, check_outputs, write_labels, write_training_report
-from mapgen.pipeline.folder import output_folder
+from mapgen.pipeline.folder import check_inputs, check_outputs, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.osm import OpenLabels, open_labels
+from mapgen.pipeline.outputs import write_labels, write_training_report
 from mapgen.pipeline.training import Trained, TrainingStage, starting_model
 from mapgen.progress import timed
 from mapgen.store.lock import WORK, lock_folder
 from mapgen.store.run import RunRecord
+from mapgen.store.schema import REPORT_FILE
 
 log = logging.getLogger(__name__)
 

@@ -18,10 +18,10 @@ from mapgen.networks.card import ModelCard
 from mapgen.networks.device import fast_dtype, pick_device
 from mapgen.networks.model import Model, load_model
 from mapgen.networks.unet import LeanUNet, build_network
-from mapgen.outputs.summary import TrainingSummary
 from mapgen.pipeline.osm import OpenLabels
 from mapgen.refine.ground import prepare_ground
 from mapgen.refine.rounds import Loop
+from mapgen.report.summary import TrainingSummary
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import fingerprint, write_text
 from mapgen.store.history import TrainingRecord

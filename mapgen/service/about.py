@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from mapgen.config.service import MAX_ZOOM
 from mapgen.geo import Bounds
 from mapgen.networks.card import ModelCard
-from mapgen.outputs.layers import FOUND_FIELDS, PLURAL
 from mapgen.service.encoding import TILE_COLOURS
 from mapgen.service.source import About
 from mapgen.service.state import Service
+from mapgen.store.schema import FOUND_FIELDS, PLURAL
 
 _FIRST_ZOOM = 17
 _NO_MAP = About("none", "Buildings and roads from the GeoTIFFs that you give it.")

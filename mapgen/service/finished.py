@@ -8,14 +8,13 @@ from pathlib import Path
 import shapely
 
 from mapgen.errors import InputError
+from mapgen.export.geojson import OSM_CREDIT
 from mapgen.geo import Bounds, Feature, Kind
-from mapgen.outputs.geojson import OSM_CREDIT
-from mapgen.outputs.layers import PLURAL
-from mapgen.outputs.map_files import GEOPACKAGE_FILE
 from mapgen.service.source import About
 from mapgen.service.xyz import MARGIN_PX, Tile
 from mapgen.store.files import sqlite_uri
 from mapgen.store.run import MapRecord
+from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL
 
 # A GeoPackage geometry is a header of 8 bytes, an envelope whose size the header gives, and WKB.
 _ENVELOPE_BYTES = (0, 32, 48, 48, 64)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mapgen.geo import KINDS
-from mapgen.outputs.layers import FOUND_FIELDS
+from mapgen.store.schema import FOUND_FIELDS
 
 _TYPES = {str: "string", float: "number"}
 _FIELDS = {**FOUND_FIELDS["building"], **FOUND_FIELDS["road"]}

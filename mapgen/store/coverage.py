@@ -15,7 +15,7 @@ from shapely import Geometry
 from mapgen.geo import Bounds, Feature, Value, Window
 from mapgen.store.features import FeatureFile
 
-Status = Literal["mapped", "failed", "no_imagery"]
+CoverageStatus = Literal["mapped", "failed", "no_imagery"]
 
 # Specks this small, such as black shadows in a file whose nodata is 0, are not gaps in a map.
 _SPECK_PX = 64
@@ -31,18 +31,18 @@ class Dated(Protocol):
 
 
 @dataclass(frozen=True)
-class Patch:
+class CoveragePolygon:
     """A polygon in longitude and latitude. The date is ISO 8601."""
 
     geometry: Geometry
-    status: Status = "mapped"
+    status: CoverageStatus = "mapped"
     image_id: str | None = None
     image_date: str | None = None
 
     @classmethod
-    def of(cls, geometry: Geometry, properties: Mapping[str, Value]) -> "Patch":
+    def of(cls, geometry: Geometry, properties: Mapping[str, Value]) -> "CoveragePolygon":
         text = cast(Mapping[str, str], properties)
-        return cls(geometry, cast(Status, text["status"]), text["image_id"], text["image_date"])
+        return cls(geometry, cast(CoverageStatus, text["status"]), text["image_id"], text["image_date"])
 
     @property
     def properties(self) -> dict[str, Value]:
@@ -56,18 +56,20 @@ class Coverage:
     file: FeatureFile
 
     @classmethod
-    def write(cls, path: Path, patches: Iterable[Patch]) -> "Coverage":
+    def write(cls, path: Path, patches: Iterable[CoveragePolygon]) -> "Coverage":
         # The store asks for a kind. Patches are filed with the other polygons.
         return cls(FeatureFile.write(path, (Feature("building", p.geometry, p.properties) for p in patches)))
 
-    def read(self) -> Iterator[Patch]:
-        return (Patch.of(stored.geometry, stored.properties) for stored in self.file.read())
+    def read(self) -> Iterator[CoveragePolygon]:
+        return (CoveragePolygon.of(stored.geometry, stored.properties) for stored in self.file.read())
 
-    def near(self, bounds: Bounds) -> list[Patch]:
-        return [Patch.of(stored.geometry, stored.properties) for stored in self.file.near(bounds)]
+    def near(self, bounds: Bounds) -> list[CoveragePolygon]:
+        return [CoveragePolygon.of(stored.geometry, stored.properties) for stored in self.file.near(bounds)]
 
 
-def mapped_patches(window: Window, source: NDArray[np.int32], images: Sequence[Dated]) -> list[Patch]:
+def mapped_polygons(
+    window: Window, source: NDArray[np.int32], images: Sequence[Dated]
+) -> list[CoveragePolygon]:
     """Outline the ground that each image gave a window. `source` indexes `images`, and is -1 on blanks."""
     traced: list[tuple[Geometry, int]] = [(shapely.box(*window.bounds_m), int(source.flat[0]))]
     if source.min() != source.max():
@@ -80,13 +82,15 @@ def mapped_patches(window: Window, source: NDArray[np.int32], images: Sequence[D
             image = images[index]
             date = image.date.isoformat() if image.date else None
             smooth = shapely.make_valid(shapely.simplify(outline, 1.5 * window.grid.resolution_m))
-            patches += [Patch(part, "mapped", image.id, date) for part in _lonlat(window, smooth & owned)]
+            patches += [
+                CoveragePolygon(part, "mapped", image.id, date) for part in _lonlat(window, smooth & owned)
+            ]
     return patches
 
 
-def failed_patches(window: Window) -> list[Patch]:
+def failed_polygons(window: Window) -> list[CoveragePolygon]:
     """The ground of a cell, or of its part with imagery, that could not be mapped."""
-    return [Patch(part, "failed") for part in _lonlat(window, window.owned_m())]
+    return [CoveragePolygon(part, "failed") for part in _lonlat(window, window.owned_m())]
 
 
 def polygons(geometry: Geometry) -> list[Geometry]:

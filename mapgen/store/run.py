@@ -15,9 +15,9 @@ from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo import Bounds, Kind
 from mapgen.store.history import TrainingRecord
+from mapgen.store.schema import RUN_FILE
 
 FORMAT_VERSION = 1
-RUN_FILE = "run.json"
 
 # How Python keeps the bytes of a file name that is not UTF-8. JSON cannot hold them.
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -46,7 +46,7 @@ class ImageRecord(BaseModel):
     resolution_m: float
 
 
-class RasterLayer(BaseModel):
+class BasemapLayer(BaseModel):
     """Imagery in the QGIS project: a virtual raster in the output folder."""
 
     name: str
@@ -54,7 +54,7 @@ class RasterLayer(BaseModel):
     crs: str
 
 
-class Tally(BaseModel):
+class Totals(BaseModel):
     """Features of one class and status. Buildings have an area, and roads a length."""
 
     count: int = 0
@@ -72,16 +72,16 @@ class MapRecord(BaseModel):
     unreadable: list[UnreadableFile] = []
 
     images: list[ImageRecord] = []
-    basemap: list[RasterLayer] = []
+    basemap: list[BasemapLayer] = []
     area_km2: float = 0.0
     bounds: Bounds | None = None
     # By class, then "all" and each status.
-    totals: dict[Kind, dict[str, Tally]] = {}
+    totals: dict[Kind, dict[str, Totals]] = {}
     # The name of the layer that each class was compared with.
     references: dict[Kind, str] = {}
 
-    def total(self, kind: Kind, status: str = "all") -> Tally:
-        return self.totals.get(kind, {}).get(status, Tally())
+    def total(self, kind: Kind, status: str = "all") -> Totals:
+        return self.totals.get(kind, {}).get(status, Totals())
 
 
 class RunRecord(BaseModel):

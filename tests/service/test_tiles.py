@@ -12,8 +12,8 @@ import pytest
 import shapely
 from PIL import Image, ImageColor
 
+from mapgen.export.palette import COLOURS
 from mapgen.geo import LONLAT, reproject
-from mapgen.outputs.palette import COLOURS
 from mapgen.service.xyz import Tile
 from tests.support import scenes
 from tests.support.models import GRASS, ROOF

@@ -9,12 +9,12 @@ import shapely
 
 from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
+from mapgen.conflate.comparison import compare_features, is_from_osm
 from mapgen.geo import Feature
 from mapgen.imagery.mosaic import open_mosaic
-from mapgen.labels.compare import compare_features, is_from_osm
-from mapgen.outputs.write import write_outputs
 from mapgen.pipeline.imagery import open_imagery
-from mapgen.store.coverage import Coverage, failed_patches, mapped_patches
+from mapgen.pipeline.outputs import write_outputs
+from mapgen.store.coverage import Coverage, failed_polygons, mapped_polygons
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import FailedCell, MapRecord, RunRecord
 from tests.support.rasters import GRID, NORTH, WEST, write_raster
@@ -66,12 +66,12 @@ def write_map(out, imagery, features, *, reference=None, failing=(), training=No
     for number, cell in enumerate(cells):
         part = mosaic.extent(cell)
         if number in failing:
-            patches += failed_patches(part)
+            patches += failed_polygons(part)
             failed.append(
                 FailedCell(cell=cell.key, bounds=part.outline().bounds, error="The disk <fell> out.")
             )
         else:
-            patches += mapped_patches(part, mosaic.read(part).source, mosaic.images)
+            patches += mapped_polygons(part, mosaic.read(part).source, mosaic.images)
     recipe = (recipe or Recipe()).model_copy(update={"outputs": OutputSettings(**settings)})
     mapped = MapRecord(finished_cells=len(cells) - len(failed), failed_cells=failed)
     with tempfile.TemporaryDirectory() as folder:

@@ -17,8 +17,8 @@ import uvicorn
 
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import ServiceSettings
+from mapgen.export.geojson import write_geojson
 from mapgen.geo import Feature
-from mapgen.outputs.geojson import write_geojson
 from mapgen.pipeline.api import predict
 from mapgen.service.app import create_app
 from mapgen.service.state import open_service

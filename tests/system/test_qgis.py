@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
+from mapgen.export.palette import COLOURS
 from mapgen.geo import transformer
-from mapgen.outputs.palette import COLOURS
 from tests.support.maps import GROUND, flat_image, house, road, village, way, write_map
 from tests.support.qgis_runner import run_in_qgis
 from tests.support.rasters import NORTH, WEST
@@ -172,7 +172,7 @@ def test_the_shortest_path_crosses_a_change_of_status_and_does_not_turn_off_a_br
 
 def test_a_geopackage_that_qgis_is_editing_is_not_replaced(tmp_path):
     write_map(tmp_path / "out", [flat_image(tmp_path / "scene.tif")], [house(30, 30)])
-    check = "import pathlib, sys, mapgen.outputs.write as w; w.check_outputs(pathlib.Path(sys.argv[1]))"
+    check = "import pathlib, sys, mapgen.pipeline.folder as w; w.check_outputs(pathlib.Path(sys.argv[1]))"
     command = [sys.executable, "-c", check, str(tmp_path / "out")]
     message = run_in_qgis(
         """

@@ -10,7 +10,7 @@ import shapely
 from PIL import Image, ImageColor
 from selenium.webdriver import ActionChains, Keys
 
-from mapgen.outputs.palette import COLOURS
+from mapgen.export.palette import COLOURS
 from mapgen.service.xyz import Tile
 from tests.support.browser import Proxy, chromium
 from tests.support.models import GRASS

@@ -5,8 +5,8 @@ import shapely
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from mapgen.conflate.blocks import MAPPED, MAX_SHIFT_M, NEW, Block, Geometries
 from mapgen.geo import Feature, Value
-from mapgen.labels.compare_blocks import MAPPED, MAX_SHIFT_M, NEW, Block, Geometries
 
 _VOTERS = 9
 _VOTER_RANGE_M = 80.0

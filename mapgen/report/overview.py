@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from shapely import Geometry
 
 from mapgen.geo import Bounds
-from mapgen.outputs.views import data_url, place_name
+from mapgen.report.thumbnails import data_url, place_name
 
 _MAX_SHEETS = 6
 _MAX_BOXES = 2000
@@ -21,7 +21,7 @@ _BACKGROUND = "#1b2229"
 
 
 @dataclass(frozen=True)
-class Mark:
+class StyledGeometry:
     geometry: Geometry
     colour: str
     min_px: int = 0  # anything smaller is drawn as a square of this size
@@ -29,14 +29,14 @@ class Mark:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class OverviewMap:
     caption: str
     image: str  # a data URL
     scale_label: str
     scale_share: float  # of the sheet's width
 
 
-def districts(boxes: Sequence[Bounds]) -> list[Bounds]:
+def cluster_extents(boxes: Sequence[Bounds]) -> list[Bounds]:
     """The extents of groups of boxes that lie close together, from north to south."""
     if not boxes:
         return []
@@ -56,7 +56,9 @@ def districts(boxes: Sequence[Bounds]) -> list[Bounds]:
     return sorted(extents, key=lambda extent: -extent[3])
 
 
-def draw_sheets(extents: Sequence[Bounds], marks: Iterable[Mark], *, width_px: int) -> list[Sheet]:
+def draw_overviews(
+    extents: Sequence[Bounds], marks: Iterable[StyledGeometry], *, width_px: int
+) -> list[OverviewMap]:
     """Draw the marks in order, each on the sheets that it touches."""
     canvases = [_Canvas(extent, width_px, alone=len(extents) == 1) for extent in extents]
     for mark in marks:
@@ -82,7 +84,7 @@ class _Canvas:
         self.picture = Image.new("P", (width_px, int(self.size[1])), _BACKGROUND)
         self.pen = ImageDraw.Draw(self.picture)
 
-    def draw(self, mark: Mark, lonlat: NDArray[np.float64]) -> None:
+    def draw(self, mark: StyledGeometry, lonlat: NDArray[np.float64]) -> None:
         xy = self._pixels(lonlat)
         if isinstance(mark.geometry, shapely.LineString):
             self.pen.line(xy.ravel().tolist(), mark.colour, width=int(np.clip(5 / self.pixel_m, 1, 4)))
@@ -95,12 +97,14 @@ class _Canvas:
         else:
             self.pen.polygon(xy.ravel().tolist(), mark.colour, mark.outline)
 
-    def sheet(self) -> Sheet:
+    def sheet(self) -> OverviewMap:
         width_m = self.pixel_m * self.picture.width
         decade = 10 ** math.floor(math.log10(width_m / 4))
         bar_m = max(digit * decade for digit in (1, 2, 5) if digit * decade <= width_m / 4)
         label = f"{bar_m / 1000:g} km" if bar_m >= 1000 else f"{bar_m:g} m"
-        return Sheet(place_name(*self.centre.tolist()), data_url(self.picture, "png"), label, bar_m / width_m)
+        return OverviewMap(
+            place_name(*self.centre.tolist()), data_url(self.picture, "png"), label, bar_m / width_m
+        )
 
     def _pixels(self, lonlat: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.asarray((lonlat - self.centre) * self.scale + self.size / 2)

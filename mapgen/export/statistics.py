@@ -1,23 +1,26 @@
 """Totals and an even sample of a stream of features, taken as it passes and in bounded memory."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from mapgen.geo import Kind
-from mapgen.outputs.geojson import Shape
-from mapgen.store.run import Tally
+import numpy as np
+import shapely
+
+from mapgen.export.geojson import FeatureLike
+from mapgen.geo import Bounds, Kind
+from mapgen.store.run import Totals
 
 _SAMPLE = 1000
 
 
-class Sample:
+class EvenSample:
     """Every nth shape, with n doubling whenever there are too many."""
 
     def __init__(self) -> None:
-        self.shapes: list[Shape] = []
+        self.shapes: list[FeatureLike] = []
         self._seen, self._stride = 0, 1
 
-    def add(self, shape: Shape) -> None:
+    def add(self, shape: FeatureLike) -> None:
         if self._seen % self._stride == 0:
             self.shapes.append(shape)
             if len(self.shapes) == _SAMPLE:
@@ -25,13 +28,13 @@ class Sample:
         self._seen += 1
 
 
-class Census:
+class MapStatistics:
     def __init__(self) -> None:
-        self.sample = Sample()
+        self.sample = EvenSample()
         self._counts: dict[tuple[Kind, str], int] = defaultdict(int)
         self._sizes: dict[tuple[Kind, str], float] = defaultdict(float)
 
-    def watch(self, shapes: Iterable[Shape], kind: Kind) -> Iterator[Shape]:
+    def count(self, shapes: Iterable[FeatureLike], kind: Kind) -> Iterator[FeatureLike]:
         size_field = "area_m2" if kind == "building" else "length_m"
         for shape in shapes:
             status, size = shape.properties.get("osm_status"), shape.properties.get(size_field)
@@ -43,11 +46,22 @@ class Census:
                 self.sample.add(shape)
             yield shape
 
-    def totals(self) -> dict[Kind, dict[str, Tally]]:
-        totals: dict[Kind, dict[str, Tally]] = {"building": {"all": Tally()}, "road": {"all": Tally()}}
+    def totals(self) -> dict[Kind, dict[str, Totals]]:
+        totals: dict[Kind, dict[str, Totals]] = {"building": {"all": Totals()}, "road": {"all": Totals()}}
         for (kind, group), count in sorted(self._counts.items()):
             size = round(self._sizes[kind, group], 1)
             totals[kind][group] = (
-                Tally(count=count, area_m2=size) if kind == "building" else Tally(count=count, length_m=size)
+                Totals(count=count, area_m2=size)
+                if kind == "building"
+                else Totals(count=count, length_m=size)
             )
         return totals
+
+    def busiest(self, extents: Sequence[Bounds]) -> Bounds | None:
+        """The extent that holds the most features."""
+        geometries = np.array([feature.geometry for feature in self.sample.shapes], dtype=object)
+        return max(
+            extents,
+            key=lambda extent: shapely.intersects(shapely.box(*extent), geometries).sum(),
+            default=None,
+        )

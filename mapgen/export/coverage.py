@@ -8,16 +8,16 @@ import shapely
 from shapely import Geometry
 
 from mapgen.geo import LONLAT, Bounds, reproject, utm_crs, zone_of
-from mapgen.store.coverage import Coverage, Patch, Status, polygons
+from mapgen.store.coverage import Coverage, CoveragePolygon, CoverageStatus, polygons
 
 _SNAP_M = 0.01  # cells meet exactly once the noise of reprojection is rounded away
 _GAP_TILE_DEG = 0.25
 _SLIVER_DEG = 3e-5  # about 3 m: outlines of the same edge differ by this much
 
-_Group = tuple[int, Status, str | None, str | None]
+_Group = tuple[int, CoverageStatus, str | None, str | None]
 
 
-def summarise_coverage(cells: Coverage, wanted: Geometry | None) -> Iterator[Patch]:
+def summarise_coverage(cells: Coverage, wanted: Geometry | None) -> Iterator[CoveragePolygon]:
     """Join the patches of each image, then add what is left of the ground that was asked for."""
     groups: dict[_Group, Bounds] = {}
     for patch in cells.read():
@@ -31,7 +31,7 @@ def summarise_coverage(cells: Coverage, wanted: Geometry | None) -> Iterator[Pat
         joined = shapely.simplify(shapely.union_all(metres, grid_size=_SNAP_M), _SNAP_M)
         for part in polygons(joined):
             outline = reproject(shapely.segmentize(part, 500), utm_crs(zone), LONLAT)
-            yield Patch(outline, status, image_id, image_date)
+            yield CoveragePolygon(outline, status, image_id, image_date)
     if wanted is not None:
         yield from _gaps(cells, wanted)
 
@@ -45,11 +45,11 @@ def _zone(lonlat: Geometry) -> int:
     return zone_of((west + east) / 2)
 
 
-def _group(patch: Patch) -> _Group:
+def _group(patch: CoveragePolygon) -> _Group:
     return _zone(patch.geometry), patch.status, patch.image_id, patch.image_date
 
 
-def _gaps(cells: Coverage, wanted: Geometry) -> Iterator[Patch]:
+def _gaps(cells: Coverage, wanted: Geometry) -> Iterator[CoveragePolygon]:
     for part in polygons(wanted):
         west, south, east, north = (value / _GAP_TILE_DEG for value in part.bounds)
         for row in range(math.floor(south), math.ceil(north)):
@@ -60,4 +60,4 @@ def _gaps(cells: Coverage, wanted: Geometry) -> Iterator[Patch]:
                 seen = shapely.union_all(shapely.make_valid([p.geometry for p in cells.near(tile.bounds)]))
                 core = (tile - seen).buffer(-_SLIVER_DEG, join_style="mitre")
                 for gap in polygons(core.buffer(_SLIVER_DEG, join_style="mitre")):
-                    yield Patch(gap, "no_imagery")
+                    yield CoveragePolygon(gap, "no_imagery")

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from mapgen.export.palette import COLOURS, RAMP
+from mapgen.export.render import render
+from mapgen.export.statistics import EvenSample
 from mapgen.geo import KINDS, Feature, Kind
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.outputs.atlas import Mark, Sheet, districts, draw_sheets
-from mapgen.outputs.census import Sample
-from mapgen.outputs.palette import COLOURS, RAMP
-from mapgen.outputs.render import render
-from mapgen.outputs.summary import TrainingSummary
-from mapgen.outputs.views import Drawing, View, data_url, make_views
+from mapgen.report.overview import OverviewMap, StyledGeometry, cluster_extents, draw_overviews
+from mapgen.report.summary import TrainingSummary
+from mapgen.report.thumbnails import Overlay, Thumbnail, data_url, make_thumbnails
 from mapgen.store.features import FeatureFile
 
 _VIEWS = 3
@@ -30,6 +30,7 @@ _STYLES = {"aligned": "aligned", "added": "new", "set_aside": "unconfirmed"}
 
 def training_section(training: TrainingSummary, mosaic: Mosaic | None) -> str:
     return render(
+        "mapgen.report",
         "training.html",
         training=training.record,
         repaired=training.repaired is not None,
@@ -40,39 +41,39 @@ def training_section(training: TrainingSummary, mosaic: Mosaic | None) -> str:
     )
 
 
-def _label_views(training: TrainingSummary, mosaic: Mosaic | None) -> list[View]:
+def _label_views(training: TrainingSummary, mosaic: Mosaic | None) -> list[Thumbnail]:
     """The places where the repair changed most, or else where labels are dense."""
-    panels: dict[str, list[Drawing]] = {"Imagery": [], "Labels as given": [(training.given, _style)]}
+    panels: dict[str, list[Overlay]] = {"Imagery": [], "Labels as given": [(training.given, _style)]}
     if training.repaired:
         panels["Repaired labels"] = [(training.repaired, _style)]
-    changed, everything = Sample(), Sample()
+    changed, everything = EvenSample(), EvenSample()
     for label in (training.repaired or training.given).read():
         everything.add(label)
         if label.properties.get("source") in ("added", "set_aside"):
             changed.add(label)
     count = _VIEWS if training.repaired else 1
-    return make_views(changed.shapes + everything.shapes[::4], mosaic, panels, count=count)
+    return make_thumbnails(changed.shapes + everything.shapes[::4], mosaic, panels, count=count)
 
 
 def _style(label: Feature) -> str:
     return _STYLES.get(str(label.properties.get("source")), "reference")
 
 
-def _completeness(patches: FeatureFile) -> dict[Kind, list[Sheet]]:
-    extents = districts([patch.geometry.bounds for patch in patches.read()])
+def _completeness(patches: FeatureFile) -> dict[Kind, list[OverviewMap]]:
+    extents = cluster_extents([patch.geometry.bounds for patch in patches.read()])
     return {
-        kind: draw_sheets(extents, _patch_marks(patches, kind), width_px=900 if len(extents) == 1 else 540)
+        kind: draw_overviews(extents, _patch_marks(patches, kind), width_px=900 if len(extents) == 1 else 540)
         for kind in KINDS
         if patches.count(kind)
     }
 
 
-def _patch_marks(patches: FeatureFile, kind: Kind) -> Iterator[Mark]:
+def _patch_marks(patches: FeatureFile, kind: Kind) -> Iterator[StyledGeometry]:
     for patch in patches.read(kind):
         colour = COLOURS["mapped"]
         if patch.properties.get("completeness") is not None:
             colour = RAMP[min(max(int(patch.number("completeness") * len(RAMP)), 0), len(RAMP) - 1)]
-        yield Mark(patch.geometry, colour, min_px=7, outline=COLOURS["mapped"])
+        yield StyledGeometry(patch.geometry, colour, min_px=7, outline=COLOURS["mapped"])
 
 
 def _translations(path: Path) -> list[dict[str, str]]:

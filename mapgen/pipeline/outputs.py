@@ -7,59 +7,38 @@ from pathlib import Path
 
 from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
+from mapgen.conflate.comparison import Comparison, is_from_osm
 from mapgen.errors import InputError
+from mapgen.export.coverage import area_m2, summarise_coverage
+from mapgen.export.geojson import OSM_CREDIT, write_geojson
+from mapgen.export.layers import map_layers
+from mapgen.export.map_files import write_layers
 from mapgen.geo import Feature, Kind
-from mapgen.geo.vectors import split_spec
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.labels.compare import Comparison, is_from_osm
-from mapgen.outputs.basemap import BASEMAP_FILES, write_basemap
-from mapgen.outputs.geojson import OSM_CREDIT, write_geojson
-from mapgen.outputs.ground import summarise_coverage
-from mapgen.outputs.layers import PLURAL
-from mapgen.outputs.map_files import GEOPACKAGE_FILE, LAYER_FILES, write_map
-from mapgen.outputs.report import MapPictures, earlier_training_section, write_report
-from mapgen.outputs.report_training import training_section
-from mapgen.outputs.staging import check_replaceable, finish_swap, staged
-from mapgen.outputs.summary import TrainingSummary
+from mapgen.qgis.basemap import write_basemap
+from mapgen.qgis.project import write_project
+from mapgen.qgis.styles import write_styles
+from mapgen.report.overview import cluster_extents
+from mapgen.report.page import MapPictures, earlier_training_section, picture_map, write_report
+from mapgen.report.summary import TrainingSummary
+from mapgen.report.training import training_section
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
-from mapgen.store.run import RUN_FILE, ImageRecord, MapRecord, RunRecord, read_run
+from mapgen.store.run import ImageRecord, MapRecord, RunRecord, read_run
+from mapgen.store.schema import (
+    BASEMAP_FILES,
+    GEOPACKAGE_FILE,
+    LABEL_FILES,
+    MAP_FILES,
+    PLURAL,
+    PROJECT_FILE,
+    REPORT_FILE,
+    RUN_FILE,
+)
+from mapgen.store.staging import staged
 
-REPORT_FILE = "report.html"
-
-# The record goes in last, so that it never describes files that are not there yet.
-_MAP_FILES = (*LAYER_FILES, REPORT_FILE, RUN_FILE)
-_LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
 _TRAINING_SETTINGS = ("training", "refine", "cluster")
-
-
-def check_outputs(out: Path) -> None:
-    """Fail before long work starts if a file that a run replaces is not ours, or another program holds it."""
-    finish_swap(out, _MAP_FILES)
-    if not (out / RUN_FILE).exists():
-        # Training saves its model and then its labels before there is a record.
-        for path in _replaced(out, with_labels=not (out / "model" / "model.json").exists()):
-            raise InputError(
-                f"A run would replace or delete {path}, and no {RUN_FILE} beside it says that mapgen "
-                "wrote it. Move it, or give another --out."
-            )
-    check_replaceable(out, _MAP_FILES + _LABEL_FILES)
-
-
-def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:
-    """Refuse labels or an area that the run's own results would replace."""
-    replaced = _replaced(out, with_labels=trains)
-    for spec in (*recipe.osm, recipe.area):
-        if spec and spec != "auto" and any(map(split_spec(spec)[0].samefile, replaced)):
-            raise InputError(
-                f"{spec} is an input, and this run would replace it. Move it, or give another --out."
-            )
-
-
-def _replaced(out: Path, *, with_labels: bool) -> list[Path]:
-    named = (out / name for name in _MAP_FILES + (_LABEL_FILES if with_labels else ()))
-    return [path for path in (*named, *sorted(out.glob(BASEMAP_FILES))) if path.is_file()]
 
 
 def write_outputs(
@@ -83,12 +62,12 @@ def write_outputs(
     record.map.images = [_describe(image) for image in mosaic.images]
     record.map.references = dict.fromkeys(comparison.kinds if comparison else (), _reference_name(record))
     record.training = training.record if training else None
-    with staged(out, _MAP_FILES, patterns=[BASEMAP_FILES]) as folder:
+    with staged(out, MAP_FILES, patterns=[BASEMAP_FILES]) as folder:
         wanted = mosaic.area or mosaic.footprint
         ground = Coverage.write(folder / "coverage.sqlite", summarise_coverage(coverage, wanted))
         recipe = Recipe.model_validate(record.settings).model_copy(update={"outputs": settings})
         record.map.basemap = write_basemap(folder, out, mosaic.images, recipe)
-        pictures = write_map(
+        pictures = _write_map(
             folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
         )
         section = training_section(training, mosaic) if training else ""
@@ -109,8 +88,8 @@ def rewrite_outputs(
     """Write a folder's own map again with another comparison. Its imagery is only for the pictures."""
     record = record.model_copy(deep=True)
     record.map = record.map or MapRecord()
-    with staged(out, _MAP_FILES) as folder:
-        pictures = write_map(
+    with staged(out, MAP_FILES) as folder:
+        pictures = _write_map(
             folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
         )
         section = earlier_training_section(out / REPORT_FILE)
@@ -120,8 +99,8 @@ def rewrite_outputs(
 def write_labels(out: Path, labels: FeatureFile) -> None:
     """Write `labels/`, without the labels that were set aside."""
     uses_osm = any(is_from_osm(label) for kind in PLURAL for label in islice(_kept(labels, kind), 1000))
-    with staged(out, _LABEL_FILES) as folder:
-        for kind, name in zip(PLURAL, _LABEL_FILES, strict=True):
+    with staged(out, LABEL_FILES) as folder:
+        for kind, name in zip(PLURAL, LABEL_FILES, strict=True):
             write_geojson(folder / name, _kept(labels, kind), attribution=OSM_CREDIT if uses_osm else None)
 
 
@@ -141,6 +120,39 @@ def write_training_report(
             record.settings = earlier.settings | own
             _write_record(folder, record)
         return record
+
+
+def _write_map(
+    folder: Path,
+    found: FeatureFile,
+    comparison: Comparison | None,
+    coverage: Coverage,
+    *,
+    record: MapRecord,
+    mosaic: Mosaic | None,
+    settings: OutputSettings,
+) -> MapPictures:
+    """Write the layers and the project, put their totals in `record`, and draw them for the report."""
+    layers = map_layers(found, coverage, comparison)
+    statistics = write_layers(folder, layers, settings)
+    write_styles(folder, layers)
+    record.area_km2 = round(
+        sum(area_m2(p.geometry) for p in coverage.read() if p.status == "mapped") / 1e6, 6
+    )
+    record.bounds, record.totals = coverage.file.bounds(), statistics.totals()
+
+    extents = cluster_extents([polygon.geometry.bounds for polygon in coverage.read()])
+    write_project(
+        folder / PROJECT_FILE,
+        layers,
+        record.basemap,
+        title=settings.title,
+        bounds=record.bounds,
+        view=statistics.busiest(extents),
+    )
+    return picture_map(
+        found, comparison, coverage, extents=extents, sample=statistics.sample.shapes, mosaic=mosaic
+    )
 
 
 def _close(

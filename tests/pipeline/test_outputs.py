@@ -16,15 +16,16 @@ from affine import Affine
 
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, OutputError
+from mapgen.export import tables
+from mapgen.export.geojson import write_geojson
+from mapgen.export.layers import OutputLayer
 from mapgen.geo import Feature
-from mapgen.outputs import tables
-from mapgen.outputs.basemap import _link
-from mapgen.outputs.geojson import write_geojson
-from mapgen.outputs.layers import Layer
-from mapgen.outputs.staging import staged
-from mapgen.outputs.write import check_outputs, write_labels
+from mapgen.pipeline.folder import check_outputs
+from mapgen.pipeline.outputs import write_labels
+from mapgen.qgis.basemap import _link
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import read_run
+from mapgen.store.staging import staged
 from tests.support.maps import (
     GROUND,
     flat_image,
@@ -155,7 +156,7 @@ def test_ctrl_c_gets_through_gdal(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        tables.add_to_geopackage(tmp_path / "map.gpkg", Layer("buildings", "Polygon", {}, interrupted))
+        tables.add_to_geopackage(tmp_path / "map.gpkg", OutputLayer("buildings", "Polygon", {}, interrupted))
 
 
 def test_a_geopackage_that_is_open_is_named(out, imagery):

@@ -8,15 +8,15 @@ from pathlib import Path
 from markupsafe import Markup
 
 from mapgen.config.outputs import OutputSettings
+from mapgen.conflate.comparison import Comparison
+from mapgen.export.geojson import OSM_CREDIT, FeatureLike
+from mapgen.export.palette import COLOURS
+from mapgen.export.render import render
 from mapgen.geo import Bounds, Feature
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.labels.compare import Comparison
-from mapgen.outputs.atlas import Mark, Sheet, draw_sheets
-from mapgen.outputs.geojson import OSM_CREDIT, Shape
-from mapgen.outputs.palette import COLOURS
-from mapgen.outputs.render import render
-from mapgen.outputs.views import Drawing, View, make_views
-from mapgen.store.coverage import Coverage, Status
+from mapgen.report.overview import OverviewMap, StyledGeometry, draw_overviews
+from mapgen.report.thumbnails import Overlay, Thumbnail, make_thumbnails
+from mapgen.store.coverage import Coverage, CoverageStatus
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import RunRecord
 
@@ -28,10 +28,10 @@ _TRAINING = re.compile(r'<section id="training">.*?</section>', re.DOTALL)
 
 @dataclass(frozen=True)
 class MapPictures:
-    views: list[View]
-    sheets: list[Sheet]
+    views: list[Thumbnail]
+    sheets: list[OverviewMap]
     shows_features: bool
-    gaps: set[Status]  # the statuses of ground that is not mapped
+    gaps: set[CoverageStatus]  # the statuses of ground that is not mapped
     reference_name: str | None
 
 
@@ -40,24 +40,24 @@ def picture_map(
     comparison: Comparison | None,
     ground: Coverage,
     *,
-    districts: Sequence[Bounds],
-    sample: Sequence[Shape],
+    extents: Sequence[Bounds],
+    sample: Sequence[FeatureLike],
     mosaic: Mosaic | None,
 ) -> MapPictures:
     features = comparison.features if comparison else found
     name = None if comparison is None else "OpenStreetMap" if comparison.is_osm else "the reference"
-    panels: dict[str, list[Drawing]] = {"Imagery": []}
-    ours: list[Drawing] = [(features, _style)]
+    panels: dict[str, list[Overlay]] = {"Imagery": []}
+    ours: list[Overlay] = [(features, _style)]
     if comparison:
         panels["OpenStreetMap" if comparison.is_osm else "Reference"] = [
             (comparison.reference, lambda _: "reference")
         ]
         ours.append((comparison.unconfirmed, lambda _: "unconfirmed"))
-    views = make_views(sample, mosaic, panels | {"This map": ours}, count=_VIEWS)
+    views = make_thumbnails(sample, mosaic, panels | {"This map": ours}, count=_VIEWS)
 
     shows_features = features.count() <= _MAX_DRAWN
     marks = _marks(ground, features if shows_features else None)
-    sheets = draw_sheets(districts, marks, width_px=1600 if len(districts) == 1 else 720)
+    sheets = draw_overviews(extents, marks, width_px=1600 if len(extents) == 1 else 720)
     return MapPictures(views, sheets, shows_features, {p.status for p in ground.read()} - {"mapped"}, name)
 
 
@@ -71,6 +71,7 @@ def write_report(
     files: Sequence[str],
 ) -> None:
     page = render(
+        "mapgen.report",
         "report.html",
         record=record,
         settings=settings,
@@ -92,9 +93,13 @@ def _style(feature: Feature) -> str:
     return "new" if feature.properties.get("osm_status") == "new" else "found"
 
 
-def _marks(ground: Coverage, features: FeatureFile | None) -> Iterator[Mark]:
-    yield from (Mark(p.geometry, COLOURS[p.status], 4) for p in ground.read() if p.status != "failed")
+def _marks(ground: Coverage, features: FeatureFile | None) -> Iterator[StyledGeometry]:
+    yield from (
+        StyledGeometry(p.geometry, COLOURS[p.status], 4) for p in ground.read() if p.status != "failed"
+    )
     for feature in features.read() if features else ():
-        yield Mark(feature.geometry, COLOURS["new" if _style(feature) == "new" else feature.kind])
+        yield StyledGeometry(feature.geometry, COLOURS["new" if _style(feature) == "new" else feature.kind])
     # Last and large, so that one failed cell shows on the map of a state.
-    yield from (Mark(p.geometry, COLOURS["failed"], 12) for p in ground.read() if p.status == "failed")
+    yield from (
+        StyledGeometry(p.geometry, COLOURS["failed"], 12) for p in ground.read() if p.status == "failed"
+    )

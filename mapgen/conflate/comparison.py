@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
+from mapgen.conflate.blocks import UNCONFIRMED, Block, blocks
+from mapgen.conflate.bridges import find_detours
+from mapgen.conflate.buildings import compare_buildings
+from mapgen.conflate.roads import compare_roads
 from mapgen.geo import KINDS, Feature, Kind
-from mapgen.labels.compare_blocks import UNCONFIRMED, Block, blocks
-from mapgen.labels.compare_bridges import find_detours
-from mapgen.labels.compare_buildings import compare_buildings
-from mapgen.labels.compare_roads import compare_roads
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 

@@ -5,20 +5,23 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mapgen.outputs.palette import COLOURS
+from mapgen.export.palette import COLOURS
 
 # XML has no way to write these, and the last ones are bytes of a file name that is not valid Unicode.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff\ud800-\udfff]")
 
 
-def render(template: str, /, **values: object) -> str:
-    return _UNWRITABLE.sub("\ufffd", _environment().get_template(template).render(colours=COLOURS, **values))
+def render(package: str, template: str, /, **values: object) -> str:
+    """Fill in a file from the `templates` folder of a package."""
+    return _UNWRITABLE.sub(
+        "\ufffd", _environment(package).get_template(template).render(colours=COLOURS, **values)
+    )
 
 
 @cache
-def _environment() -> Environment:
+def _environment(package: str) -> Environment:
     environment = Environment(
-        loader=PackageLoader("mapgen.outputs"),
+        loader=PackageLoader(package),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

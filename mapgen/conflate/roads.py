@@ -8,10 +8,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from mapgen.conflate.blocks import MAPPED, NEW, Block, Side
+from mapgen.conflate.bridges import Detours, take_detours
+from mapgen.conflate.lines import Floats, Line, node_id, unit
 from mapgen.geo import Feature, Value
-from mapgen.labels.compare_blocks import MAPPED, NEW, Block, Side
-from mapgen.labels.compare_bridges import Detours, take_detours
-from mapgen.labels.compare_lines import Floats, Line, node_id, unit
 from mapgen.labels.tags import is_yes
 
 TAGS = ("name", "highway", "oneway", "layer")

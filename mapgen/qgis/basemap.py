@@ -15,6 +15,7 @@ from rasterio.dtypes import dtype_rev, typename_fwd
 
 from mapgen.config.recipe import Recipe
 from mapgen.errors import MapgenError
+from mapgen.export.render import render
 from mapgen.geo import pinned
 from mapgen.imagery.access import GDAL_ERRORS, Access
 from mapgen.imagery.bands import Bands, parse_bands
@@ -22,11 +23,8 @@ from mapgen.imagery.colours import Colours
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.georeference import crs_of
 from mapgen.imagery.image import Image
-from mapgen.outputs.render import render
-from mapgen.store.run import RasterLayer
-
-# Not .vrt, or a later search of the folder would take these for imagery.
-BASEMAP_FILES = "basemap_*.xml"
+from mapgen.store.run import BasemapLayer
+from mapgen.store.schema import BASEMAP_FILES
 
 # QGIS opens every layer at the start, and each rotated image needs its own.
 _MAX_LAYERS = 32
@@ -53,7 +51,7 @@ class _Header:
         return bool(self.transform.b == self.transform.d == 0 and self.transform.a > 0 > self.transform.e)
 
 
-def write_basemap(folder: Path, out: Path, images: list[Image], recipe: Recipe) -> list[RasterLayer]:
+def write_basemap(folder: Path, out: Path, images: list[Image], recipe: Recipe) -> list[BasemapLayer]:
     """Write to `folder` the files that will lie in `out`. Images and layers come with the topmost first."""
     # An image that opens only with the user's token is left out, because the token must not be written.
     shown = [image for image in images if not is_url(image.uri)]
@@ -75,7 +73,7 @@ def write_basemap(folder: Path, out: Path, images: list[Image], recipe: Recipe) 
         (folder / name).write_text(text, encoding="utf-8")
         title = headers[0].image.id if len(headers) == 1 else f"{len(headers):,} images"
         code = crs.to_epsg()
-        layers.append(RasterLayer(name=title, file=name, crs=f"EPSG:{code}" if code else crs.to_wkt()))
+        layers.append(BasemapLayer(name=title, file=name, crs=f"EPSG:{code}" if code else crs.to_wkt()))
     if (count := sum(map(len, kept))) < len(images):
         log.info("The QGIS project shows %d of the %d images.", count, len(images))
     return layers
@@ -117,6 +115,7 @@ def _virtual_raster(headers: list[_Header], wkt: str, out: Path, *, relative: bo
         for header, rectangle in zip(headers, rectangles, strict=True)
     ]
     return render(
+        "mapgen.qgis",
         "basemap.xml",
         width=math.ceil(max(col + width for col, _, width, _ in rectangles) - 0.001),
         height=math.ceil(max(row + height for _, row, _, height in rectangles) - 0.001),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from shapely import Geometry
 
 from mapgen.geo import LONLAT, Bounds, Feature, Kind, Value, reproject, utm_crs, zone_of
-from mapgen.store.coverage import Coverage, Patch
+from mapgen.store.coverage import Coverage, CoveragePolygon
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import fingerprint
 
@@ -41,7 +41,7 @@ class Block:
     crs: str
     found: Side
     reference: Side
-    patches: list[Patch]
+    patches: list[CoveragePolygon]
 
     @cached_property
     def inland(self) -> Geometry:
@@ -93,7 +93,7 @@ def widen(bounds: Bounds, metres: float) -> Bounds:
     return west - run, south - rise, east + run, north + rise
 
 
-def to_metres(shapes: Sequence[Feature] | Sequence[Patch], crs: str) -> Geometries:
+def to_metres(shapes: Sequence[Feature] | Sequence[CoveragePolygon], crs: str) -> Geometries:
     return reproject(np.array([shape.geometry for shape in shapes], dtype=object), LONLAT, crs)
 
 

@@ -1,19 +1,17 @@
-"""Layers as GeoPackage, FlatGeobuf and GeoParquet, each written and read as a stream of Arrow batches."""
+"""Layers as GeoPackage, FlatGeobuf and GeoParquet, each written as a stream of Arrow batches."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
-from shapely import Geometry
 
-from mapgen.errors import InputError, OutputError
-from mapgen.geo import LONLAT, Value
-from mapgen.outputs.geojson import standard_batches
-from mapgen.outputs.layers import Layer
+from mapgen.errors import OutputError
+from mapgen.export.geojson import standard_batches
+from mapgen.export.layers import OutputLayer
+from mapgen.geo import LONLAT
 
 _TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32()}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -21,40 +19,23 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _GEOPACKAGE = {"VERSION": "1.2"}
 
 
-def add_to_geopackage(path: Path, layer: Layer) -> None:
+def add_to_geopackage(path: Path, layer: OutputLayer) -> None:
     _write_with_gdal(path, layer, "GPKG", _GEOPACKAGE)
 
 
-def add_styles_to_geopackage(path: Path, styles: Mapping[str, str]) -> None:
-    """Store each layer's QML where QGIS looks for its default style."""
-    rows = [
-        {
-            "f_table_catalog": "",
-            "f_table_schema": "",
-            "f_table_name": name,
-            "f_geometry_column": "geom",
-            "styleName": name,
-            "styleQML": qml,
-            "styleSLD": "",
-            "useAsDefault": True,
-            "description": "",
-            "owner": "",
-            "ui": "",
-            "update_time": "",
-        }
-        for name, qml in styles.items()
-    ]
+def add_table_to_geopackage(path: Path, name: str, rows: Sequence[Mapping[str, object]]) -> None:
+    """Add a table that has no geometry."""
     try:
-        pyogrio.write_arrow(pa.Table.from_pylist(rows), path, layer="layer_styles", driver="GPKG")
+        pyogrio.write_arrow(pa.Table.from_pylist(rows), path, layer=name, driver="GPKG")
     except RuntimeError as error:
         raise _unwritable(path, error) from error
 
 
-def write_flatgeobuf(path: Path, layer: Layer) -> None:
+def write_flatgeobuf(path: Path, layer: OutputLayer) -> None:
     _write_with_gdal(path, layer, "FlatGeobuf", {})
 
 
-def write_geoparquet(path: Path, layer: Layer) -> None:
+def write_geoparquet(path: Path, layer: OutputLayer) -> None:
     """GeoParquet 1.1, with the box column that lets a reader skip row groups."""
     from pyarrow import parquet  # slow to import, and seldom needed
 
@@ -77,25 +58,12 @@ def write_geoparquet(path: Path, layer: Layer) -> None:
             file.write_batch(batch.append_column(box, pa.StructArray.from_arrays(list(bounds.T), _CORNERS)))
 
 
-def read_geopackage(path: Path, name: str) -> Iterator[tuple[Geometry, dict[str, Value]]]:
-    try:
-        with pyogrio.open_arrow(path, layer=name, use_pyarrow=True, batch_size=5000) as (about, reader):
-            column = about["geometry_name"]
-            for batch in reader:
-                geometries = shapely.from_wkb(batch[column].to_pylist())
-                yield from zip(geometries, batch.drop_columns(column).to_pylist(), strict=True)
-    except (DataSourceError, DataLayerError) as error:
-        raise InputError(
-            f"Cannot read the layer {name} of {path}: it is missing or damaged. Make the map again."
-        ) from error
-
-
-def _schema(layer: Layer) -> pa.Schema:
+def _schema(layer: OutputLayer) -> pa.Schema:
     fields = [(name, _TYPES[kind]) for name, kind in layer.fields.items()]
     return pa.schema([*fields, ("geometry", pa.binary())])
 
 
-def _batches(layer: Layer) -> Iterator[pa.RecordBatch]:
+def _batches(layer: OutputLayer) -> Iterator[pa.RecordBatch]:
     schema = _schema(layer)
     for shapes, geometries in standard_batches(layer.read()):
         rows = [shape.properties for shape in shapes]
@@ -106,7 +74,7 @@ def _batches(layer: Layer) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch([*columns, shapely.to_wkb(geometries)], schema=schema)
 
 
-def _write_with_gdal(path: Path, layer: Layer, driver: str, options: dict[str, str]) -> None:
+def _write_with_gdal(path: Path, layer: OutputLayer, driver: str, options: dict[str, str]) -> None:
     interruptions: list[BaseException] = []
 
     def batches() -> Iterator[pa.RecordBatch]:

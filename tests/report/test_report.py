@@ -9,14 +9,14 @@ from PIL import Image, ImageColor
 
 from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
+from mapgen.export.palette import COLOURS, RAMP
+from mapgen.export.statistics import EvenSample
 from mapgen.geo import Feature
 from mapgen.imagery.mosaic import open_mosaic
-from mapgen.outputs.atlas import districts
-from mapgen.outputs.census import Sample
-from mapgen.outputs.palette import COLOURS, RAMP
-from mapgen.outputs.summary import TrainingSummary
-from mapgen.outputs.write import write_training_report
 from mapgen.pipeline.compare import compare_map
+from mapgen.pipeline.outputs import write_training_report
+from mapgen.report.overview import cluster_extents
+from mapgen.report.summary import TrainingSummary
 from mapgen.store.features import FeatureFile
 from mapgen.store.history import LabelCounts, RoundRecord, TrainingRecord, WorkerRecord
 from mapgen.store.run import RunRecord, read_run
@@ -135,15 +135,15 @@ def test_towns_far_apart_get_a_sheet_each():
     random = np.random.default_rng(0)
     towns = [(-121.8, 39.7), (-118.5, 34.0), (-116.5, 33.8)]
     corners = [town + random.uniform(0, 0.04, 2) for town in towns for _ in range(170)]
-    extents = districts([(*corner, *(corner + 0.0015)) for corner in corners])
+    extents = cluster_extents([(*corner, *(corner + 0.0015)) for corner in corners])
     assert np.array(extents) == pytest.approx(
         np.array([(x, y, x + 0.04, y + 0.04) for x, y in towns]), abs=0.003
     )
-    assert len(districts([(x, 40, x + 0.01, 40.01) for x in random.uniform(-120, -70, 500)])) <= 6
+    assert len(cluster_extents([(x, 40, x + 0.01, 40.01) for x in random.uniform(-120, -70, 500)])) <= 6
 
 
 def test_the_sample_is_bounded_and_even():
-    sample = Sample()
+    sample = EvenSample()
     for number in range(100_000):
         sample.add(number)
     assert sample.shapes == list(range(0, 100_000, 128))

@@ -8,9 +8,9 @@ import numpy as np
 import shapely
 from shapely import Geometry
 
+from mapgen.conflate.blocks import to_metres, widen
+from mapgen.conflate.lines import Floats, Line, node_id, unit
 from mapgen.geo import LONLAT, Feature, Value, reproject, utm_crs, zone_of
-from mapgen.labels.compare_blocks import to_metres, widen
-from mapgen.labels.compare_lines import Floats, Line, node_id, unit
 from mapgen.store.features import FeatureFile
 
 _JUNCTION_RANGE_M = 16.0  # a skew crossing is traced as two junctions, each some way from its middle

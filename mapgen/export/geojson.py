@@ -20,7 +20,7 @@ _BATCH = 5000
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-class Shape(Protocol):
+class FeatureLike(Protocol):
     """A feature or a patch of coverage."""
 
     @property
@@ -30,7 +30,9 @@ class Shape(Protocol):
     def properties(self) -> Mapping[str, Value]: ...
 
 
-def standard_batches(shapes: Iterable[Shape]) -> Iterator[tuple[list[Shape], NDArray[np.object_]]]:
+def standard_batches(
+    shapes: Iterable[FeatureLike],
+) -> Iterator[tuple[list[FeatureLike], NDArray[np.object_]]]:
     """The shapes with their geometries rounded, valid, in single parts and wound as the RFC asks."""
     stream = iter(shapes)
     while batch := list(islice(stream, _BATCH)):
@@ -44,13 +46,13 @@ def standard_batches(shapes: Iterable[Shape]) -> Iterator[tuple[list[Shape], NDA
         yield [batch[owner] for owner in owners[kept]], shapely.orient_polygons(parts[kept])
 
 
-def encode_features(shapes: Iterable[Shape]) -> Iterator[str]:
+def encode_features(shapes: Iterable[FeatureLike]) -> Iterator[str]:
     for batch, geometries in standard_batches(shapes):
         for shape, geometry in zip(batch, shapely.to_geojson(geometries), strict=True):
             yield f'{{"type":"Feature","properties":{_encode(shape.properties)},"geometry":{geometry}}}'
 
 
-def write_geojson(path: Path, features: Iterable[Shape], *, attribution: str | None = None) -> int:
+def write_geojson(path: Path, features: Iterable[FeatureLike], *, attribution: str | None = None) -> int:
     """Write a FeatureCollection, and return the number of its features."""
     header = {"type": "FeatureCollection", "name": path.stem}
     if attribution:

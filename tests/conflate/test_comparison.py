@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import shapely
 
-from mapgen.labels.compare import compare_features, is_from_osm
-from mapgen.store.coverage import Coverage, Patch
+from mapgen.conflate.comparison import compare_features, is_from_osm
+from mapgen.store.coverage import Coverage, CoveragePolygon
 from mapgen.store.features import FeatureFile
 from tests.support.maps import house, lonlat, metres, outline, road, way
 
@@ -16,8 +16,10 @@ SHIFTS = [(0, 0), (3, 3), (-3, 3), (3, -3), (-3, -3)]
 @pytest.fixture
 def compare(tmp_path):
     def run(found, reference, *, mapped=((0, 0, 300, 300),), failed=()):
-        patches = [Patch(lonlat(shapely.box(*box)), "mapped", "scene", "2020-05-01") for box in mapped]
-        patches += [Patch(lonlat(shapely.box(*box)), "failed") for box in failed]
+        patches = [
+            CoveragePolygon(lonlat(shapely.box(*box)), "mapped", "scene", "2020-05-01") for box in mapped
+        ]
+        patches += [CoveragePolygon(lonlat(shapely.box(*box)), "failed") for box in failed]
         result = compare_features(
             FeatureFile.write(tmp_path / "found", found),
             FeatureFile.write(tmp_path / "reference", reference),

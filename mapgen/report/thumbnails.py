@@ -12,9 +12,9 @@ import shapely
 from PIL import Image
 
 from mapgen.errors import SourceError
+from mapgen.export.geojson import FeatureLike
 from mapgen.geo import Feature, Grid, Window
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.outputs.geojson import Shape
 from mapgen.store.features import FeatureFile
 
 _RESOLUTION_M = 0.6
@@ -25,11 +25,11 @@ _BLANK = (27, 34, 41)
 log = logging.getLogger(__name__)
 
 # A file, and the style for each of its features.
-Drawing = tuple[FeatureFile, Callable[[Feature], str]]
+Overlay = tuple[FeatureFile, Callable[[Feature], str]]
 
 
 @dataclass(frozen=True)
-class View:
+class Thumbnail:
     caption: str
     image: str | None  # a data URL
     width: int
@@ -47,9 +47,13 @@ def place_name(longitude: float, latitude: float) -> str:
     return f"{abs(latitude):.4f}°{'NS'[latitude < 0]}, {abs(longitude):.4f}°{'EW'[longitude < 0]}"
 
 
-def make_views(
-    sample: Sequence[Shape], mosaic: Mosaic | None, panels: Mapping[str, Sequence[Drawing]], *, count: int
-) -> list[View]:
+def make_thumbnails(
+    sample: Sequence[FeatureLike],
+    mosaic: Mosaic | None,
+    panels: Mapping[str, Sequence[Overlay]],
+    *,
+    count: int,
+) -> list[Thumbnail]:
     """Views of the places where the sample is dense, as far from each other as can be."""
     windows: list[Window] = []
     for longitude, latitude in _busy_places(sample, 3 * count):
@@ -59,7 +63,7 @@ def make_views(
     return [_view(window, mosaic, panels) for window in windows]
 
 
-def _busy_places(sample: Sequence[Shape], count: int) -> list[list[float]]:
+def _busy_places(sample: Sequence[FeatureLike], count: int) -> list[list[float]]:
     if not sample:
         return []
     points = shapely.get_coordinates(shapely.point_on_surface([shape.geometry for shape in sample]))
@@ -91,7 +95,7 @@ def _repeats(window: Window, other: Window) -> bool:
     return shared is not None and 4 * shared.width * shared.height > window.width * window.height
 
 
-def _view(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Sequence[Drawing]]) -> View:
+def _view(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Sequence[Overlay]]) -> Thumbnail:
     outline = window.outline()
     caption = f"{place_name(*outline.centroid.coords[0])} · {window.width * _RESOLUTION_M:.0f} m across"
     image = None
@@ -113,7 +117,7 @@ def _view(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Sequence[D
             for feature in file.near(outline.bounds):
                 paths[f"{feature.kind} {style(feature)}"] += _path(feature, window)
         drawn[title] = dict(paths)
-    return View(caption, image, window.width, window.height, drawn)
+    return Thumbnail(caption, image, window.width, window.height, drawn)
 
 
 def _path(feature: Feature, window: Window) -> str:

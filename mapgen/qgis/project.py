@@ -7,11 +7,11 @@ from pathlib import Path
 import shapely
 from pyproj import CRS
 
+from mapgen.export.layers import OutputLayer
+from mapgen.export.render import render
 from mapgen.geo import LONLAT, Bounds, reproject, utm_crs, zone_of
-from mapgen.outputs.layers import Layer
-from mapgen.outputs.render import render
-from mapgen.outputs.styles import rules_for
-from mapgen.store.run import RasterLayer
+from mapgen.qgis.styles import rules_for
+from mapgen.store.run import BasemapLayer
 
 _TOP_DOWN = ("unconfirmed_buildings", "unconfirmed_roads", "buildings", "roads", "coverage")
 _WEB_MERCATOR = "EPSG:3857"
@@ -20,8 +20,8 @@ _WIDEST_IN_UTM_DEG = 15
 
 def write_project(
     path: Path,
-    layers: Mapping[str, Layer],
-    rasters: Sequence[RasterLayer],
+    layers: Mapping[str, OutputLayer],
+    rasters: Sequence[BasemapLayer],
     *,
     title: str,
     bounds: Bounds | None,
@@ -32,6 +32,7 @@ def write_project(
     if bounds and view and bounds[2] - bounds[0] < _WIDEST_IN_UTM_DEG:
         crs = utm_crs(zone_of((view[0] + view[2]) / 2))
     project = render(
+        "mapgen.qgis",
         "project.qgs",
         title=title,
         crs=CRS(crs),

@@ -1,0 +1,1 @@
+"""Conflation: matching two sets of buildings and roads, whoever made them."""

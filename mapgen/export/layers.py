@@ -1,0 +1,63 @@
+"""The layers of a map, and the fields of each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from mapgen.conflate.comparison import Comparison
+from mapgen.export.geojson import OSM_CREDIT, FeatureLike
+from mapgen.geo import Kind
+from mapgen.store.coverage import Coverage
+from mapgen.store.features import FeatureFile
+from mapgen.store.schema import (
+    COMMON_FIELDS,
+    COVERAGE_FIELDS,
+    FOUND_FIELDS,
+    PLURAL,
+    ROADS_AS_FOUND,
+    SIZE_FIELDS,
+    STATUS_FIELDS,
+    TAG_FIELDS,
+    Fields,
+)
+
+GeometryType = Literal["Polygon", "LineString"]
+
+_GEOMETRY: dict[Kind, GeometryType] = {"building": "Polygon", "road": "LineString"}
+
+
+@dataclass(frozen=True)
+class OutputLayer:
+    name: str
+    geometry_type: GeometryType
+    fields: Fields
+    read: Callable[[], Iterator[FeatureLike]]
+    attribution: str | None = None
+
+
+def map_layers(
+    found: FeatureFile, coverage: Coverage, comparison: Comparison | None
+) -> dict[str, OutputLayer]:
+    """Every layer of `map.gpkg`, by name."""
+    layers = []
+    for kind, name in PLURAL.items():
+        fields, geometry = FOUND_FIELDS[kind], _GEOMETRY[kind]
+        if comparison is None or kind not in comparison.kinds:
+            layers.append(OutputLayer(name, geometry, fields, partial(found.read, kind)))
+            continue
+        credit, added = OSM_CREDIT if comparison.credits_osm else None, {**STATUS_FIELDS, **TAG_FIELDS[kind]}
+        layers += [
+            OutputLayer(name, geometry, {**fields, **added}, partial(comparison.features.read, kind), credit),
+            OutputLayer(
+                f"unconfirmed_{name}",
+                geometry,
+                {**COMMON_FIELDS, **STATUS_FIELDS, **SIZE_FIELDS[kind], **TAG_FIELDS[kind]},
+                partial(comparison.unconfirmed.read, kind),
+                credit,
+            ),
+        ]
+        if kind == "road":
+            layers.append(OutputLayer(ROADS_AS_FOUND, geometry, fields, partial(found.read, kind)))
+    layers.append(OutputLayer("coverage", "Polygon", COVERAGE_FIELDS, coverage.read))
+    return {layer.name: layer for layer in layers}

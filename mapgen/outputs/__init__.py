@@ -1,1 +1,0 @@
-"""The files of an output folder, their styles and the report."""

@@ -1,0 +1,1 @@
+"""The QGIS project of a map: its styles, and the imagery under it."""

@@ -1,0 +1,48 @@
+"""The names of the files, layers and fields in a map's folder, which its writers and its reader share."""
+
+from collections.abc import Mapping
+
+from mapgen.geo import Kind
+
+Fields = Mapping[str, type]
+
+PLURAL: dict[Kind, str] = {"building": "buildings", "road": "roads"}
+# A comparison splits roads and takes junctions away. The next one starts again from this layer.
+ROADS_AS_FOUND = "roads_as_found"
+
+COMMON_FIELDS: Fields = {"id": str, "class": str, "confidence": float, "image_id": str, "image_date": str}
+SIZE_FIELDS: dict[Kind, Fields] = {"building": {"area_m2": float}, "road": {"length_m": float}}
+# What mapping gives a feature.
+FOUND_FIELDS: dict[Kind, Fields] = {
+    "building": {**COMMON_FIELDS, **SIZE_FIELDS["building"]},
+    "road": {**COMMON_FIELDS, **SIZE_FIELDS["road"], "from_node": str, "to_node": str},
+}
+# What a comparison adds.
+STATUS_FIELDS: Fields = {"osm_status": str, "osm_id": str}
+TAG_FIELDS: dict[Kind, Fields] = {
+    "building": {},
+    "road": {"name": str, "highway": str, "oneway": str, "layer": int},
+}
+COVERAGE_FIELDS: Fields = {"status": str, "image_id": str, "image_date": str}
+
+GEOPACKAGE_FILE = "map.gpkg"
+PROJECT_FILE = "map.qgz"
+REPORT_FILE = "report.html"
+RUN_FILE = "run.json"
+# A glob. Not .vrt, or a later search of the folder would take these files for imagery.
+BASEMAP_FILES = "basemap_*.xml"
+LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
+# Every file of fixed name that mapping may write. The record is last, so that it is moved in after the
+# files that it describes.
+MAP_FILES = (
+    *(
+        f"{stem}.{suffix}"
+        for stem in (*PLURAL.values(), "unconfirmed", "coverage")
+        for suffix in ("geojson", "qml")
+    ),
+    *(f"{stem}.{suffix}" for stem in PLURAL.values() for suffix in ("parquet", "fgb")),
+    GEOPACKAGE_FILE,
+    PROJECT_FILE,
+    REPORT_FILE,
+    RUN_FILE,
+)
