@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from mapgen.config.base import Settings
+from pydantic import ValidationInfo, field_validator
+
+from mapgen.config.base import Settings, Typed
+from mapgen.config.bbox import parse_bbox
 from mapgen.config.cluster import ClusterSettings
 from mapgen.config.labels import LabelRules
 from mapgen.config.mapping import MappingSettings
@@ -28,3 +31,10 @@ class Recipe(Settings):
     cluster: ClusterSettings = ClusterSettings()
     mapping: MappingSettings = MappingSettings()
     outputs: OutputSettings = OutputSettings()
+
+    @field_validator("bbox", mode="before")
+    @classmethod
+    def _read_typed_bbox(cls, box: object, info: ValidationInfo) -> object:
+        if not isinstance(info.context, Typed):
+            return box
+        return parse_bbox(", ".join(map(str, box)) if isinstance(box, list | tuple) else str(box))

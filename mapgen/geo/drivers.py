@@ -20,7 +20,7 @@ import shapely
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
 
-from mapgen.config.text import decode_value
+from mapgen.config.text import NARROW, decode
 from mapgen.errors import InputError
 from mapgen.geo.crs import LONLAT, Bounds
 from mapgen.geo.unpacking import head_of
@@ -167,6 +167,7 @@ def _batch(numbers: list[int], shapes: list[bytes | None], rows: Any, fields: Co
 
 
 def _values(column: Any) -> list[object]:
-    if not pa.types.is_string(column.type):
+    try:
         return list(column.to_pylist())
-    return [decode_value(value) if value else None for value in column.view(pa.binary()).to_pylist()]
+    except UnicodeDecodeError:  # a Shapefile whose .cpg file is missing or wrong
+        return [value and decode(value, encodings=NARROW) for value in column.view(pa.binary()).to_pylist()]

@@ -1,4 +1,8 @@
-"""JSON made safe for its parser: in UTF-8, spelt as GDAL expects, and within limits on size and nesting."""
+"""Prepares JSON for its parser: in UTF-8, spelt as GDAL expects, and within limits on size and nesting.
+
+The limits are measured without a parser, because a strict one refuses files that GDAL reads, such as those
+with the NaN that Python writes.
+"""
 
 import hashlib
 import re
@@ -9,9 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mapgen.config.text import decode, decoder_for
+from mapgen.config.text import read_chunks
 from mapgen.errors import InputError, LimitError
-from mapgen.geo.unpacking import head_of
 
 MAX_JSON_DEPTH = 30  # a GeometryCollection of MultiPolygons needs 10
 MAX_JSON_FEATURE_BYTES = 20_000_000
@@ -26,18 +29,18 @@ _FEATURE = re.compile(rb'"type"\s*:\s*"Feature"')
 _GEOMETRY = re.compile(rb'"geometry"\s*:\s*\{\s*"(?:type|coordinates)"')
 
 
-def is_json(head: bytes) -> bool:
-    return decode(head).lstrip().startswith(("{", "[", "\x1e"))
+def is_json(text_head: str) -> bool:
+    return text_head.startswith(("{", "["))
 
 
 @contextmanager
 def checked_json(path: Path, name: str) -> Iterator[Path]:
     """The file, or a tidy copy of it. `name` is for messages."""
-    gauge, tidy = _Gauge(name), hashlib.sha256()
+    checker, tidy = _LimitChecker(name), hashlib.sha256()
     for chunk in _tidy_chunks(path):
-        gauge.feed(chunk)
+        checker.feed(chunk)
         tidy.update(chunk)
-    gauge.finish()
+    checker.finish()
     with path.open("rb") as file:
         was_tidy = hashlib.file_digest(file, "sha256").digest() == tidy.digest()
     if was_tidy:
@@ -52,22 +55,21 @@ def checked_json(path: Path, name: str) -> Iterator[Path]:
 
 def _tidy_chunks(path: Path) -> Iterator[bytes]:
     """Each ends after a comma if one is near, so that no pattern is cut in two."""
-    decoder, rest = decoder_for(head_of(path)), b""
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK_BYTES):
-            text = rest + decoder.decode(chunk).encode()
-            end = max(text.rfind(b",") + 1, len(text) - _LONGEST_MEMBER_BYTES)
-            yield _respelt(text[:end])
-            rest = text[end:]
-    yield _respelt(rest + decoder.decode(b"", final=True).encode())
+    rest = b""
+    for chunk in read_chunks(path, _CHUNK_BYTES):
+        text = rest + chunk.encode()
+        end = max(text.rfind(b",") + 1, len(text) - _LONGEST_MEMBER_BYTES)
+        yield _respelt(text[:end])
+        rest = text[end:]
+    yield _respelt(rest)
 
 
 def _respelt(text: bytes) -> bytes:
     return _ODD_FEATURE.sub(rb'\1"Feature"', _MEMBER.sub(lambda member: member[0].lower(), text))
 
 
-class _Gauge:
-    """Measures without parsing, so that a parser never meets an excess."""
+class _LimitChecker:
+    """Follows the depth of brackets outside strings, chunk by chunk."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -82,7 +84,7 @@ class _Gauge:
         if not len(codes):
             return
         in_string = np.logical_xor.accumulate(codes == ord('"')) ^ self._in_string
-        folded = codes | 0x20  # makes braces of brackets
+        folded = codes | 0x20  # turns [ and ] into { and }
         steps = ((folded == ord("{")).astype(np.int8) - (folded == ord("}"))) * ~in_string
         depths = self._depth + np.cumsum(steps, dtype=np.int32)
         if depths.max() > MAX_JSON_DEPTH:
@@ -107,7 +109,7 @@ class _Gauge:
     def finish(self) -> None:
         if self._depth > 0:
             raise InputError(f"{self._name} ends in the middle of its JSON. Download or export it again.")
-        if self._unmarked_features > 0:  # GDAL would drop them without a word
+        if self._unmarked_features > 0:  # GDAL would skip them silently
             raise InputError(
                 f'{self._name} lacks "type": "Feature" in {self._unmarked_features} of its features. '
                 "Add it, or export the file again."

@@ -1,4 +1,7 @@
-"""Vector and OSM files as they arrive: compressed or zipped."""
+"""Unpacks zip, gzip and bzip2 files to a temporary folder, within a limit on size.
+
+GDAL's /vsizip/ and /vsigzip/ do not serve here: osmium and Arrow read real files, and GDAL has no bzip2.
+"""
 
 import bz2
 import gzip
@@ -11,11 +14,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, cast
 
+from mapgen.config.text import read_chunks
 from mapgen.errors import InputError, LimitError
 
 MAX_EXPANSION = 200  # OSM XML unpacks to 20 times its size, and a padded DBF table to 100 times
 
 _CHUNK_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 16
 _ALWAYS_UNPACKED_BYTES = 100_000_000
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError, UnicodeError)
 
@@ -23,9 +28,14 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, Ru
 def head_of(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(65536)
+            return file.read(_HEAD_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its rights.") from error
+
+
+def text_head_of(path: Path) -> str:
+    """The start of a file as text, from which its format is recognised. Empty for a folder."""
+    return next(read_chunks(path, _HEAD_BYTES)).lstrip() if not path.is_dir() and head_of(path) else ""
 
 
 @contextmanager

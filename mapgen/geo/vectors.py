@@ -1,4 +1,4 @@
-"""The one reader of ordinary vector files: areas, labels and references. It streams, in lon/lat."""
+"""Streams the rows of vector files in longitude and latitude, for areas, labels and references."""
 
 import math
 import os
@@ -18,7 +18,7 @@ from mapgen.errors import InputError
 from mapgen.geo.crs import LONLAT, Bounds, pinned, reproject, transformer
 from mapgen.geo.feature import Value
 from mapgen.geo.json_files import checked_json, is_json
-from mapgen.geo.unpacking import head_of, unpacked
+from mapgen.geo.unpacking import head_of, text_head_of, unpacked
 
 if TYPE_CHECKING:
     from mapgen.geo.drivers import GdalTable, ParquetTable
@@ -54,15 +54,15 @@ class VectorLayer:
                 f"{self.source} has a coordinate system that is not tied to the earth. "
                 "Assign the right one in QGIS or with `ogr2ogr -a_srs`."
             ) from error
-        for batch in self._table.batches(wanted, self._own_bounds(bounds) if bounds else None):
+        for batch in self._table.batches(wanted, self._native_bounds(bounds) if bounds else None):
             geometries = self._to_lonlat(batch.geometries)
-            wanted_rows = shapely.is_empty(geometries) | _meet(geometries, bounds)
+            wanted_rows = shapely.is_empty(geometries) | _boxes_intersect(geometries, bounds)
             for row in np.flatnonzero(wanted_rows):
                 values = ((name, _plain(batch.columns[field][row])) for field, name in wanted.items())
                 attributes: dict[str, Value] = {name: value for name, value in values if value is not None}
                 yield Record(batch.numbers[row], geometries[row], attributes)
 
-    def _own_bounds(self, bounds: Bounds) -> Bounds | None:
+    def _native_bounds(self, bounds: Bounds) -> Bounds | None:
         try:
             own = transformer(LONLAT, self._crs).transform_bounds(*bounds, densify_pts=100)
         except ProjError:
@@ -78,9 +78,9 @@ class VectorLayer:
             return geometries
         lonlat = reproject(shapely.multipoints(xy), self._crs, LONLAT)
         moved = shapely.get_coordinates(lonlat)
-        astray = ~(np.abs(moved) <= (180, 90)).all(axis=1)
-        if astray.any():
-            raise self._off_the_earth(*xy[astray.argmax()])
+        invalid = ~(np.abs(moved) <= (180, 90)).all(axis=1)
+        if invalid.any():
+            raise self._off_the_earth(*xy[invalid.argmax()])
         return shapely.set_coordinates(geometries, moved)  # type: ignore[no-any-return]
 
     def _off_the_earth(self, x: float, y: float) -> InputError:
@@ -94,7 +94,7 @@ class VectorLayer:
 
 
 def split_spec(spec: str | Path) -> tuple[Path, str | None]:
-    """The file and the layer of `FILE[:LAYER]`. What exists decides, since both may hold a colon."""
+    """The file and the layer of `FILE[:LAYER]`. Both may hold a colon, so what exists is the file."""
     text = str(spec)
     if os.path.exists(text):  # noqa: PTH110  (Path.exists raises for a name that is too long)
         return Path(text), None
@@ -118,7 +118,7 @@ def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[
             if head.startswith(b"PAR1"):
                 found.append((dataset.stem, dataset, True))
                 continue
-            if is_json(head):
+            if is_json(text_head_of(dataset)):
                 dataset = stack.enter_context(checked_json(dataset, name))
             dataset = stack.enter_context(with_safe_name(dataset))
             found += [(own, dataset, False) for own in GdalTable.layer_names(dataset, name)]
@@ -161,7 +161,7 @@ def _datasets(path: Path) -> list[Path]:
     return datasets or [entry for entry in inside if entry.suffix.lower() == ".json"]
 
 
-def _meet(geometries: NDArray[np.object_], bounds: Bounds | None) -> NDArray[np.bool_]:
+def _boxes_intersect(geometries: NDArray[np.object_], bounds: Bounds | None) -> NDArray[np.bool_]:
     if bounds is None:
         return np.ones(len(geometries), bool)
     boxes = shapely.bounds(geometries)

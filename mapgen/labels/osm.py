@@ -17,11 +17,10 @@ import shapely
 from shapely import Geometry
 
 from mapgen.config.labels import LabelRules, matches
-from mapgen.config.text import decode
 from mapgen.errors import InputError
 from mapgen.geo import Bounds
 from mapgen.geo.json_files import is_json
-from mapgen.geo.unpacking import head_of
+from mapgen.geo.unpacking import head_of, text_head_of
 from mapgen.labels.candidates import Candidate, SearchArea
 from mapgen.sources.overpass_json import check_remark, convert_to_pbf
 
@@ -31,15 +30,15 @@ _WKB_HEADER_BYTES = 9
 
 
 def osm_format(path: Path) -> str | None:
-    """By content, because browsers save these files under any name."""
+    """The OSM format of a file, if any. It is told by content, since browsers save these under any name."""
     head = b"" if path.is_dir() else head_of(path)
     if b"OSMHeader" in head[:32]:
         return "pbf"
-    text = decode(head)
-    if is_json(head):
+    text = text_head_of(path)
+    if is_json(text):
         first_list = re.search(r'"(elements|features|coordinates)"\s*:', text)
         return "json" if first_list and first_list[1] == "elements" else None
-    return "osm" if text.lstrip().startswith("<") and re.search(r"<osm[\s>]", text) else None
+    return "osm" if text.startswith("<") and re.search(r"<osm[\s>]", text) else None
 
 
 def read_osm(
@@ -78,7 +77,7 @@ class _Relation:
 
 @dataclass(frozen=True, slots=True)
 class _WayPath:
-    """Where a way runs, as bare numbers: most ways of a state are far off, and geometries are dear."""
+    """A way's coordinates. Most ways of a state are far off, so no geometry is built until it is needed."""
 
     stretches: "list[array[float]]"  # x, y, x, y, ... of each run of nodes that the file has
     whole: bool
@@ -211,5 +210,5 @@ class _Extract:
         if len(lines) < len(relation.ways) or any(count % 2 for count in ends.values()):
             self._search.skipped["relations with a missing member"] += 1
             return None
-        # By nesting and not by role, since roles are often wrong.
+        # Holes are found by nesting, since members' roles are often wrong.
         return Candidate(f"relation/{relation.id}", shapely.build_area(shapely.union_all(lines)), tags)

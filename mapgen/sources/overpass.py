@@ -16,7 +16,7 @@ from mapgen.errors import InputError, SourceError
 from mapgen.geo import Bounds
 from mapgen.geo.area import area_km2
 from mapgen.geo.json_files import is_json
-from mapgen.geo.unpacking import head_of
+from mapgen.geo.unpacking import text_head_of
 from mapgen.sources.cache import TryAgainError, cached, save_body, with_retries
 from mapgen.sources.http import BUSY, open_session, unreachable
 from mapgen.sources.overpass_json import convert_to_pbf
@@ -81,7 +81,7 @@ def _ask(query: str, draft: Path, settings: SourceSettings) -> None:
         except requests.RequestException as error:
             raise TryAgainError(str(unreachable(url, error))) from error
         try:
-            if not is_json(head_of(answer)):
+            if not is_json(text_head_of(answer)):
                 raise InputError("Its answer is not JSON, as when the server is busy.")
             convert_to_pbf(answer, draft, "Its answer")
         except InputError as error:

@@ -112,6 +112,7 @@ def test_shipped_recipes_load_by_name_with_paths_from_the_working_folder():
         ("training:\n\tsteps: 5", r"line 2.*spaces, not tabs"),
         ('out: "C:\\data"', r"single quotes"),
         ('out: "D:\\new"', r"single quotes"),
+        ('out: ""', r"Give a path"),
         ("imagery: *.tif", r"in quotes"),
         ("```yaml\nyear: 2020\n```", r"Remove the ```"),
         ("year: soon", r"`year` cannot be 'soon'"),
@@ -187,3 +188,9 @@ def test_any_file_gives_a_recipe_or_a_message(tmp_path_factory, data):
     path.write_bytes(data)
     with suppress(InputError):
         assert isinstance(load_recipe(path, {}), Recipe)
+
+
+def test_loose_spelling_is_for_recipes_and_not_for_programs(load):
+    assert load("Training: {strategy: Random_Ring}").training.strategy == "random-ring"
+    with pytest.raises(ValueError, match="Training"):
+        Recipe(Training={})

@@ -142,3 +142,23 @@ def test_depth_is_measured_exactly_wherever_chunks_end(tmp_path_factory, value, 
 @pytest.mark.parametrize("name", ["A É.JSON", "new!.geojson", "a;b #2 (50%).geojson", "no suffix"])
 def test_any_file_name(tmp_path, name):
     assert len(records(tmp_path, TEXT.encode(), name)) == 1
+
+
+def test_the_nan_that_python_writes_is_an_empty_value(tmp_path):
+    (record,) = records(tmp_path, json.dumps(collection((HOUSE, {"name": float("nan")}))).encode())
+    assert record.attributes == {}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("offset", [2**16 - 1, 2**17])
+def test_the_first_accent_may_come_anywhere(tmp_path, encoding, offset):
+    text = json.dumps(collection((HOUSE, {"name": "Peña"})), ensure_ascii=False)
+    padded = text.replace('"name"', " " * (offset - text.index("ñ")) + '"name"')
+    (record,) = records(tmp_path, padded.encode(encoding))
+    assert record.attributes == {"name": "Peña"}
+
+
+@pytest.mark.parametrize("name", ["北京路", "Łódź", "улица Мира", "½ St", "Ñ", "A\N{EN DASH}1"])
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, name):
+    text = json.dumps(collection((HOUSE, {"name": name})), ensure_ascii=False)
+    assert records(tmp_path, text.encode())[0].attributes == {"name": name}
