@@ -24,7 +24,7 @@ from benchmarks.cluster_results import DEFAULT_RESULTS, Row, record
 from mapgen.config.training import StrategyName
 from mapgen.distributed.asynchronous import AdPsgd
 from mapgen.distributed.strategy import Strategy
-from mapgen.distributed.weights import Flat
+from mapgen.distributed.weights import FlatTensors
 from tests.support.cluster import barrier, run, until
 
 WEIGHTS, TENSORS = 3_500_000, 70
@@ -97,7 +97,7 @@ def mix_in_step(strategy: AdPsgd, turns: int) -> list[float]:
     size = strategy.world_size
     weight = torch.eye(size)[strategy.rank].clone() - 1 / size
     squares = [float(weight.square().sum())]
-    strategy.mixer.open(Flat([weight]))
+    strategy.mixer.open(FlatTensors([weight]))
     stride = turns // SAMPLES
     for turn in range(stride, turns + 1, stride):
         barrier(strategy)

@@ -13,7 +13,7 @@ import time
 
 import psutil
 
-from mapgen.batch.cluster import local_cluster, stream
+from mapgen.batch.dask_cluster import local_cluster, stream
 from mapgen.geo import Grid, Window
 
 CELL_PX = 3072

@@ -6,9 +6,9 @@ from functools import partial
 
 from distributed import Client, KilledWorker
 
-from mapgen.batch.attempts import failed_cell
-from mapgen.batch.cluster import local_cluster, remote_cluster, stream
-from mapgen.batch.threads import MIN_GPU_THREADS, given_cores
+from mapgen.batch.dask_cluster import local_cluster, remote_cluster, stream
+from mapgen.batch.retries import failed_cell
+from mapgen.batch.threads import MIN_GPU_THREADS, available_cores
 from mapgen.batch.worker import MappedCell, MappingJob, map_cell
 from mapgen.config.mapping import MappingSettings
 from mapgen.errors import ClusterError
@@ -26,7 +26,7 @@ def map_on_dask(
         try:
             client.register_plugin(MappingJob(model.files(), mosaic, settings), name=name)
         except (ImportError, AttributeError) as error:
-            raise _unfit(error) from error
+            raise _incompatible_worker(error) from error
         try:
             for cell, outcome in stream(client, partial(map_cell, name), cells):
                 yield cell, _as_cell(mosaic, cell, outcome)
@@ -41,7 +41,7 @@ def _as_cell(mosaic: Mosaic, cell: Window, outcome: MappedCell | BaseException) 
         lost = failed_cell(mosaic, cell, "Every worker that took it died. Give them more memory.")
         return MappedCell(lost.encode(), lost.error, {})
     if isinstance(outcome, BaseException):  # a cell's own failure comes back as a result
-        raise _unfit(outcome) from outcome
+        raise _incompatible_worker(outcome) from outcome
     return outcome
 
 
@@ -49,11 +49,11 @@ def _connect(settings: MappingSettings) -> AbstractContextManager[Client]:
     if settings.scheduler:
         return remote_cluster(settings.scheduler)
     workers = settings.workers or 1
-    threads = 1 if pick_device().type == "cpu" else max(MIN_GPU_THREADS, given_cores() // workers)
+    threads = 1 if pick_device().type == "cpu" else max(MIN_GPU_THREADS, available_cores() // workers)
     return local_cluster(workers, threads_each=threads)
 
 
-def _unfit(error: BaseException) -> ClusterError:
+def _incompatible_worker(error: BaseException) -> ClusterError:
     return ClusterError(
         f"A Dask worker cannot run the job ({type(error).__name__}: {error}). "
         "Install the same release of mapgen on the scheduler and on every worker."

@@ -10,20 +10,20 @@ import cv2
 import torch
 from dask.system import cpu_count
 
-from mapgen.batch.attempts import attempt_squares, combine
+from mapgen.batch.retries import attempt_squares, combine
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CellResult
 from mapgen.networks.device import set_threads
 
-# Batches that wait for each thread, so that none runs dry while the caller stitches.
+# Batches that wait for each thread, so that none is idle while the caller stitches.
 _AHEAD = 16
 # While one thread's batch is on a GPU, the others read and vectorize theirs.
 MIN_GPU_THREADS = 3
 
 
-def given_cores() -> int:
+def available_cores() -> int:
     """The cores that this job may use, by its affinity, its container's quota and Slurm."""
     granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
     return max(1, min(int(cpu_count()), int(granted))) if granted.isdecimal() else int(cpu_count())
@@ -40,7 +40,7 @@ def map_on_threads(
 ) -> Generator[CellResult, None, None]:
     """Map cells a little ahead of the caller, and yield them in order."""
     on_cpu = mapper.predictor.device.type == "cpu"
-    threads = threads or max(given_cores(), 1 if on_cpu else MIN_GPU_THREADS)
+    threads = threads or max(available_cores(), 1 if on_cpu else MIN_GPU_THREADS)
     started: deque[tuple[Window, list[Future[CellResult]]]] = deque()
     waiting = 0
 

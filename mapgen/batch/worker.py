@@ -64,7 +64,7 @@ class MappingJob(WorkerPlugin):
 
 
 def map_cell(job_name: str, cell: Window) -> MappedCell:
-    from mapgen.batch.attempts import attempt_cell
+    from mapgen.batch.retries import attempt_cell
     from mapgen.batch.threads import use_one_core
 
     keep_freed_memory()

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from mapgen.cli import terminal
-from mapgen.cli.arguments import regroup
+from mapgen.cli.arguments import normalise_arguments
 from mapgen.cli.commands import app
 from mapgen.errors import MapgenError, StoppedError
 from mapgen.progress import STOPPED, Monitor
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         # A scheduler's SIGTERM is a request to stop, like Ctrl-C.
         with monitor.watching(), on_stop_signals(lambda *_: _stop(monitor)):
-            app(regroup(sys.argv[1:] if arguments is None else arguments), prog_name="mapgen")
+            app(normalise_arguments(sys.argv[1:] if arguments is None else arguments), prog_name="mapgen")
     except SystemExit as leaving:
         if leaving.code != _INTERRUPTED:
             raise

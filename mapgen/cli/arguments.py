@@ -92,7 +92,7 @@ Scheduler = Annotated[
 _NUMBER = re.compile(r"[\d.]+")
 
 
-def regroup(words: Sequence[str]) -> list[str]:
+def normalise_arguments(words: Sequence[str]) -> list[str]:
     """Give `--imagery a b` one flag for each path, and make one word of a box that was typed with spaces."""
     result: list[str] = []
     flag = None

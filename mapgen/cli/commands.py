@@ -104,7 +104,7 @@ def train(
 ) -> None:
     """Train a model and repair the labels, without mapping. Also runs under torchrun and horovodrun."""
     if result := mapgen.train(**locals()):
-        _tell(f"Model: {result.model}\nReport: {result.report}")
+        _print_to_stderr(f"Model: {result.model}\nReport: {result.report}")
         _fail_on(result.failures, "The model was trained without some imagery")
 
 
@@ -135,7 +135,7 @@ def predict(
 def compare(folder: MapFolder, reference: Reference) -> None:
     """Mark what a finished map has that a layer lacks, and the reverse."""
     result = mapgen.compare(folder, reference=reference)
-    _tell(f"{result.describe()}\nReport: {result.report}")
+    _print_to_stderr(f"{result.describe()}\nReport: {result.report}")
 
 
 @app.command()
@@ -162,7 +162,7 @@ def fetch(
 ) -> None:
     """Save NAIP and OSM for machines without a network."""
     result = mapgen.fetch(**locals())
-    _tell(result.describe())
+    _print_to_stderr(result.describe())
     _fail_on(result.failures, "Some files were not saved")
 
 
@@ -210,14 +210,14 @@ def train_worker(settings: Path) -> None:
 
 
 def _report_map(result: "MapResult") -> None:
-    _tell(
+    _print_to_stderr(
         f"Mapped {result.buildings:,} buildings and {result.roads:,} roads into {result.folder}\n"
         f"Report: {result.report}"
     )
     _fail_on(result.failures, "The map has gaps, which the same command fills once the cause is gone")
 
 
-def _tell(text: str) -> None:
+def _print_to_stderr(text: str) -> None:
     typer.echo(text, err=True)
 
 

@@ -12,7 +12,7 @@ from mapgen.progress import Monitor, Update
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-class _Lines(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warning = record.levelno >= logging.WARNING
         console.print(
@@ -23,7 +23,7 @@ class _Lines(logging.Handler):
 def set_up(*, quiet: bool) -> Monitor:
     """Bars on a terminal, and a log line now and then elsewhere. A quiet process shows warnings only."""
     log = logging.getLogger("mapgen")
-    log.handlers = [_Lines()]
+    log.handlers = [_ConsoleHandler()]
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     return _Bars() if console.is_terminal and not quiet else Monitor()
 

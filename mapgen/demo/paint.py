@@ -1,4 +1,4 @@
-"""An aerial photograph of a planned town."""
+"""An aerial photograph of a town's layout."""
 
 import math
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from shapely import Geometry, affinity
 
-from mapgen.demo.plan import Building, Plan
+from mapgen.demo.layout import Building, TownLayout
 
 Colour = tuple[float, float, float] | NDArray[np.float64]
 
@@ -46,32 +46,32 @@ class _Canvas:
         return [np.rint(xy * 2**_SUBPIXEL_BITS).astype(np.int32) for xy in pixels]
 
 
-def paint_town(plan: Plan, size_px: int, random: Generator) -> NDArray[np.uint8]:
+def paint_town(layout: TownLayout, size_px: int, random: Generator) -> NDArray[np.uint8]:
     """Red, green and blue, as (3, H, W)."""
-    canvas = _Canvas(plan.side_m, size_px * _FINER, random)
+    canvas = _Canvas(layout.side_m, size_px * _FINER, random)
     dryness = np.clip(0.45 + 0.22 * canvas.noise(70) + 0.18 * canvas.noise(11), 0, 1)
     canvas.rgb[:] = np.array((92, 122, 72), np.float32) + dryness * np.array((72, 28, 38), np.float32)
-    for paving in plan.paving:
+    for paving in layout.paving:
         canvas.fill(paving, np.array((176, 172, 162)) * random.uniform(0.85, 1.05))
-    for pool in plan.pools:
+    for pool in layout.pools:
         canvas.fill(pool, (84, 176, 204))
-    _paint_streets(canvas, plan)
-    canvas.shade(_swept(building.outline, random.uniform(1.8, 3.6)) for building in plan.buildings)
-    for building in plan.buildings:
+    _paint_streets(canvas, layout)
+    canvas.shade(_cast_shadow(building.outline, random.uniform(1.8, 3.6)) for building in layout.buildings)
+    for building in layout.buildings:
         _paint_roof(canvas, building)
-    _paint_trees(canvas, plan)
+    _paint_trees(canvas, layout)
     grainy = canvas.rgb * (1 + 0.035 * canvas.noise(1.2) + 0.02 * canvas.noise(5))
     seen = cv2.resize(cv2.GaussianBlur(grainy, (0, 0), 0.7), (size_px, size_px), interpolation=cv2.INTER_AREA)
     return np.asarray(seen.clip(1, 254), dtype=np.uint8).transpose(2, 0, 1)
 
 
-def _paint_streets(canvas: _Canvas, plan: Plan) -> None:
+def _paint_streets(canvas: _Canvas, layout: TownLayout) -> None:
     random = canvas.random
-    for street in plan.streets:
+    for street in layout.streets:
         canvas.fill(street.line.buffer(street.width_m / 2 + 1.3), (178, 175, 166))
-    for street in plan.streets:
+    for street in layout.streets:
         canvas.fill(street.line.buffer(street.width_m / 2), np.array((98, 99, 103)) + random.uniform(-6, 8))
-    for street in plan.streets:
+    for street in layout.streets:
         if street.highway == "secondary":
             canvas.fill(street.line.buffer(0.05), (168, 156, 104))
         for station in random.uniform(0.12, 0.85, 3):
@@ -98,12 +98,12 @@ def _paint_roof(canvas: _Canvas, building: Building) -> None:
     canvas.fill(building.slope, tone * (1 - away_from_sun))
 
 
-def _paint_trees(canvas: _Canvas, plan: Plan) -> None:
+def _paint_trees(canvas: _Canvas, layout: TownLayout) -> None:
     random, angles = canvas.random, np.linspace(0, math.tau, 14, endpoint=False)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
     crowns = [
         (np.array([east, north]), circle * radius * random.uniform(0.8, 1.12, (len(circle), 1)), radius)
-        for east, north, radius in plan.trees
+        for east, north, radius in layout.trees
     ]
     canvas.shade(shapely.polygons(trunk + crown + _SHADOW * radius * 0.8) for trunk, crown, radius in crowns)
     for trunk, crown, radius in crowns:
@@ -112,7 +112,7 @@ def _paint_trees(canvas: _Canvas, plan: Plan) -> None:
         canvas.fill(shapely.polygons(trunk + 0.55 * crown - _SHADOW * radius * 0.25), green * 1.25)
 
 
-def _swept(outline: Geometry, length_m: float) -> Geometry:
+def _cast_shadow(outline: Geometry, length_m: float) -> Geometry:
     return shapely.union_all(
         [affinity.translate(outline, *(_SHADOW * length_m * share)) for share in (0.5, 1)]
     )

@@ -12,8 +12,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from shapely import Geometry, affinity
 
+from mapgen.demo.layout import Street, TownLayout, lay_out_town
 from mapgen.demo.paint import paint_town
-from mapgen.demo.plan import Plan, Street, plan_town
 from mapgen.export.geojson import write_geojson
 from mapgen.geo import Feature, Grid, Window
 from mapgen.store.files import atomic, write_text
@@ -40,20 +40,22 @@ def draw_town(folder: Path, *, seed: int = 0, size_px: int = 1024) -> Town:
     """Write the town's files. The same arguments give the same files."""
     town = Town(folder / "town.tif", folder / "flawed.osm", folder / "truth.geojson")
     window, random = Window(_GRID, _COL, _ROW, size_px, size_px), np.random.default_rng(seed)
-    plan = plan_town(size_px * _GRID.resolution_m, random)
-    _write_imagery(town.imagery, paint_town(plan, size_px, random), window)
-    write_text(town.osm, _osm_xml([(_lonlat(shape, window), tags) for shape, tags in _flawed(plan, random)]))
-    truth = [Feature("building", _lonlat(b.outline, window), {"building": "yes"}) for b in plan.buildings]
-    truth += [Feature("road", _lonlat(street.line, window), {**_tags(street)}) for street in plan.streets]
+    layout = lay_out_town(size_px * _GRID.resolution_m, random)
+    _write_imagery(town.imagery, paint_town(layout, size_px, random), window)
+    write_text(
+        town.osm, _osm_xml([(_lonlat(shape, window), tags) for shape, tags in _flawed_labels(layout, random)])
+    )
+    truth = [Feature("building", _lonlat(b.outline, window), {"building": "yes"}) for b in layout.buildings]
+    truth += [Feature("road", _lonlat(street.line, window), {**_tags(street)}) for street in layout.streets]
     write_geojson(town.truth, truth)
     return town
 
 
 def _write_imagery(path: Path, rgb: NDArray[np.uint8], window: Window) -> None:
-    layout = {"width": window.width, "height": window.height, "count": 3, "dtype": "uint8", "tiled": True}
+    profile = {"width": window.width, "height": window.height, "count": 3, "dtype": "uint8", "tiled": True}
     with rasterio.MemoryFile() as memory:
         place = {"crs": window.grid.crs, "transform": window.transform}
-        with memory.open(driver="GTiff", compress="deflate", **layout, **place) as file:
+        with memory.open(driver="GTiff", compress="deflate", **profile, **place) as file:
             file.write(rgb)
         content = memory.read()
     # A file that is written anew counts as other imagery, and a stopped demo would not resume.
@@ -62,24 +64,24 @@ def _write_imagery(path: Path, rgb: NDArray[np.uint8], window: Window) -> None:
             draft.write_bytes(content)
 
 
-def _flawed(plan: Plan, random: Generator) -> Iterator[Way]:
+def _flawed_labels(layout: TownLayout, random: Generator) -> Iterator[Way]:
     """The north-east has no buildings, two districts are shifted, and gaps are everywhere."""
-    side_m = plan.side_m
+    side_m = layout.side_m
 
     def misplace(xy: NDArray[np.float64]) -> NDArray[np.float64]:
-        # In opposite ways. Nothing in the imagery could reveal a shift that all labels share.
+        # The districts shift in opposite directions: training cannot detect a shift that all labels share.
         east, north = xy.T / side_m
         west_end = np.clip((0.3 - east) * 10, 0, 1)
         south_east = np.clip((east - 0.6) * 10, 0, 1) * np.clip((0.6 - north) * 10, 0, 1)
         return np.asarray(xy + np.outer(west_end - south_east, _SHIFT_M))
 
-    outlines = [building.outline for building in plan.buildings if random.random() > _DROPPED_BUILDINGS]
-    outlines += [lot for lot in plan.vacant if random.random() < _PHANTOMS]
+    outlines = [building.outline for building in layout.buildings if random.random() > _DROPPED_BUILDINGS]
+    outlines += [lot for lot in layout.vacant if random.random() < _PHANTOMS]
     for outline in outlines:
         centre = shapely.get_coordinates(outline.centroid)
         if not (centre > 0.56 * side_m).all():
             yield affinity.translate(outline, *(misplace(centre) - centre)[0]), {"building": "yes"}
-    for street in plan.streets:
+    for street in layout.streets:
         if street.highway != "residential" or random.random() > _DROPPED_STREETS:
             yield shapely.transform(street.line, misplace), _tags(street)
 

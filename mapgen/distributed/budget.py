@@ -1,15 +1,22 @@
 """One budget of steps in the store, from which workers lease a few at a time."""
 
-from mapgen.distributed.board import Board
+from mapgen.distributed.rendezvous import RendezvousStore
 
 
-class Budget:
-    """Held by the head of each team. A team takes one step for each of its members in a round."""
+class StepBudget:
+    """Held by the root of each team. A team takes one step for each of its members in a round."""
 
     def __init__(
-        self, board: Board, key: str, steps: range, *, team_size: int, world_size: int, lease_steps: int
+        self,
+        store: RendezvousStore,
+        key: str,
+        steps: range,
+        *,
+        team_size: int,
+        world_size: int,
+        lease_steps: int,
     ) -> None:
-        self._board, self._key, self._steps = board, key, steps
+        self._store, self._key, self._steps = store, key, steps
         self._team_size, self._world_size, self._lease_steps = team_size, world_size, lease_steps
         self._lease = range(0)
         self._taken = 0
@@ -20,13 +27,13 @@ class Budget:
 
     def leased(self) -> int:
         """By all teams together."""
-        return min(self._board.add(self._key, 0), len(self._steps))
+        return min(self._store.add(self._key, 0), len(self._steps))
 
     def next_round(self, *, may_retire: bool) -> range:
         """The numbers of this team's next steps. Empty when it has no more to do."""
         if not self._lease:
             size = self._rounds_to_lease(may_retire=may_retire) * self._team_size
-            end = self._board.add(self._key, size)
+            end = self._store.add(self._key, size)
             self._lease = self._steps[end - size : end]
         steps, self._lease = self._lease[: self._team_size], self._lease[self._team_size :]
         self._taken += len(steps)
@@ -36,7 +43,7 @@ class Budget:
         if not self._taken:
             return 1
         leased = self.leased()
-        # What the whole cluster does during one round of this team, and so how many rounds are left for it.
+        # The steps that the whole cluster takes during one round of this team.
         pace = leased * self._team_size / self._taken
         rounds_left = (len(self._steps) - leased) / pace
         if may_retire and rounds_left < 1 and pace > 2 * self._world_size:

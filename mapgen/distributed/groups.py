@@ -1,4 +1,4 @@
-"""Process groups of torch.distributed that can be cut, and sums over them."""
+"""Process groups of torch.distributed that can be aborted, and all-reduce over them."""
 
 import os
 import socket
@@ -15,8 +15,8 @@ from torch._C._distributed_c10d import AllgatherOptions, AllreduceOptions, Reduc
 from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
 
 from mapgen.config.cluster import ClusterSettings
-from mapgen.distributed.board import Watchdog
-from mapgen.distributed.roster import Roster
+from mapgen.distributed.membership import Membership
+from mapgen.distributed.rendezvous import Watchdog
 from mapgen.errors import ClusterError
 
 UNUSED_TAG = 99
@@ -28,14 +28,14 @@ class Group:
     rank = 0
     size = 1
 
-    def sum(self, tensor: Tensor) -> None:
+    def all_reduce(self, tensor: Tensor) -> None:
         """Replace a contiguous tensor by the sum over the members. Raises RuntimeError if one is lost."""
 
-    def cut(self) -> None:
+    def abort(self) -> None:
         """Make pending and later sums fail. Any thread may call."""
 
 
-def cut_gloo(group: dist.ProcessGroupGloo) -> None:
+def abort_gloo(group: dist.ProcessGroupGloo) -> None:
     """Gloo has no abort, but a timeout closes a group's sockets and so wakes whoever waits on them."""
     for peer in set(range(group.size())) - {group.rank()}:
         with suppress(RuntimeError):
@@ -43,10 +43,10 @@ def cut_gloo(group: dist.ProcessGroupGloo) -> None:
 
 
 @contextmanager
-def _starting_patient_threads() -> Iterator[None]:
-    """Threads that start meanwhile wait their turn when they wake, on Linux.
+def _batch_scheduling() -> Iterator[None]:
+    """On Linux, give threads that start in this block SCHED_BATCH, so that they preempt no other.
 
-    Gloo's polling thread would otherwise push a sender off its core, and then spin on that sender's lock.
+    Gloo's polling thread would otherwise preempt a sender, and then spin on that sender's lock.
     """
     with ExitStack() as stack:
         with suppress(OSError):  # a sandbox may refuse
@@ -56,21 +56,21 @@ def _starting_patient_threads() -> Iterator[None]:
         yield
 
 
-class Connector:
+class GroupFactory:
     """Makes groups. Their members must ask for them in the same order."""
 
-    def __init__(self, roster: Roster, settings: ClusterSettings, *, use_nccl: bool) -> None:
-        self.roster, self.settings, self.use_nccl = roster, settings, use_nccl
-        with _starting_patient_threads():
+    def __init__(self, membership: Membership, settings: ClusterSettings, *, use_nccl: bool) -> None:
+        self.membership, self.settings, self.use_nccl = membership, settings, use_nccl
+        with _batch_scheduling():
             if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
                 self._device = dist.ProcessGroupGloo.create_device(interface=interface.split(",")[0])
             else:
                 self._device = dist.ProcessGroupGloo.create_device(hostname=self._own_address())
 
     def _own_address(self) -> str:
-        """The one that leads to the store. Gloo's default, the host's name, is often loopback."""
-        board = self.roster.board
-        routes = socket.getaddrinfo(board.host, board.port, type=socket.SOCK_DGRAM)
+        """The address that reaches the store. Gloo's default, the host's name, is often loopback."""
+        store = self.membership.store
+        routes = socket.getaddrinfo(store.host, store.port, type=socket.SOCK_DGRAM)
         family, kind, _, _, address = min(routes, key=lambda route: route[0] != socket.AF_INET)
         with socket.socket(family, kind) as probe:
             probe.connect(address)  # sends nothing
@@ -78,7 +78,7 @@ class Connector:
 
     def store(self, name: str, ranks: Sequence[int]) -> Store:
         # A connection of its own, since a group that waits on the store would hold up the heartbeat.
-        return PrefixStore(f"group/{name}/{ranks[0]}-{ranks[-1]}", self.roster.board.store.clone())
+        return PrefixStore(f"group/{name}/{ranks[0]}-{ranks[-1]}", self.membership.store.client.clone())
 
     def gloo(self, name: str, ranks: Sequence[int]) -> dist.ProcessGroupGloo:
         options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
@@ -88,16 +88,16 @@ class Connector:
         try:
             return watchdog.call(
                 lambda: dist.ProcessGroupGloo(
-                    self.store(name, ranks), ranks.index(self.roster.rank), len(ranks), options
+                    self.store(name, ranks), ranks.index(self.membership.rank), len(ranks), options
                 ),
                 timeout_s=self.settings.start_timeout_s,
-                check=self.roster.check,
+                check=self.membership.check,
             )
         except ClusterError:
             raise
         except (RuntimeError, TimeoutError) as error:
             raise ClusterError(
-                f"Worker {self.roster.rank} cannot connect to the others of {list(ranks)}. Check the "
+                f"Worker {self.membership.rank} cannot connect to the others of {list(ranks)}. Check the "
                 "firewall, and set GLOO_SOCKET_IFNAME to the network interface that the nodes share."
             ) from error
         finally:
@@ -115,8 +115,8 @@ class Connector:
             or len(nodes) in (1, len(ranks))
         ):
             return whole
-        own = next(node for node in nodes if self.roster.rank in node)
-        place = own.index(self.roster.rank)
+        own = next(node for node in nodes if self.membership.rank in node)
+        place = own.index(self.membership.rank)
         inside = TorchGroup(self, f"{name}/inside", own)
         return StagedGroup(whole, inside, TorchGroup(self, f"{name}/across", [node[place] for node in nodes]))
 
@@ -124,19 +124,17 @@ class Connector:
 class TorchGroup(Group):
     """NCCL for tensors on a GPU where every worker has its own, and gloo for all else."""
 
-    def __init__(self, connector: Connector, name: str, ranks: Sequence[int]) -> None:
-        self.rank, self.size = ranks.index(connector.roster.rank), len(ranks)
-        # Heartbeats find a lost worker. This finds a lost route between two live ones.
-        self._timeout = timedelta(
-            seconds=connector.settings.step_timeout_s + connector.settings.peer_timeout_s
-        )
-        self._gloo = connector.gloo(name, ranks)
+    def __init__(self, factory: GroupFactory, name: str, ranks: Sequence[int]) -> None:
+        self.rank, self.size = ranks.index(factory.membership.rank), len(ranks)
+        # Heartbeats detect a lost worker. This timeout detects a broken route between two live ones.
+        self._timeout = timedelta(seconds=factory.settings.step_timeout_s + factory.settings.peer_timeout_s)
+        self._gloo = factory.gloo(name, ranks)
         self._nccl = None
-        if connector.use_nccl:
+        if factory.use_nccl:
             options = dist.ProcessGroupNCCL.Options()
             options._timeout = self._timeout
             self._nccl = dist.ProcessGroupNCCL(
-                connector.store(f"{name}/nccl", ranks), self.rank, self.size, options
+                factory.store(f"{name}/nccl", ranks), self.rank, self.size, options
             )
 
     def _run(self, collective: str, options: Any, result: Tensor, *inputs: Tensor) -> None:
@@ -147,39 +145,39 @@ class TorchGroup(Group):
         if tensors[0] is not result:
             result.copy_(tensors[0])
 
-    def sum(self, tensor: Tensor) -> None:
+    def all_reduce(self, tensor: Tensor) -> None:
         self._run("allreduce", AllreduceOptions(), tensor)
 
-    def sum_own_part(self, part: Tensor, whole: Tensor) -> None:
+    def reduce_scatter(self, part: Tensor, whole: Tensor) -> None:
         self._run("_reduce_scatter_base", ReduceScatterOptions(), part, whole)
 
-    def join_parts(self, whole: Tensor, part: Tensor) -> None:
+    def all_gather(self, whole: Tensor, part: Tensor) -> None:
         self._run("_allgather_base", AllgatherOptions(), whole, part)
 
-    def cut(self) -> None:
-        cut_gloo(self._gloo)
+    def abort(self) -> None:
+        abort_gloo(self._gloo)
         if self._nccl is not None:
             self._nccl.abort()
 
 
 class StagedGroup(Group):
-    """Sums inside each node, then each member sums its own part across the nodes, then parts are joined."""
+    """Hierarchical all-reduce: reduce-scatter in each node, all-reduce across nodes, then all-gather."""
 
     def __init__(self, whole: Group, inside: TorchGroup, across: Group) -> None:
         self.rank, self.size = whole.rank, whole.size
         self._whole, self._inside, self._across = whole, inside, across
 
-    def sum(self, tensor: Tensor) -> None:
+    def all_reduce(self, tensor: Tensor) -> None:
         if tensor.numel() < self.size:  # too small to share out
-            self._whole.sum(tensor)
+            self._whole.all_reduce(tensor)
             return
         padded = torch.nn.functional.pad(tensor, (0, -tensor.numel() % self._inside.size))
         part = padded.new_empty(padded.numel() // self._inside.size)
-        self._inside.sum_own_part(part, padded)
-        self._across.sum(part)
-        self._inside.join_parts(padded, part)
+        self._inside.reduce_scatter(part, padded)
+        self._across.all_reduce(part)
+        self._inside.all_gather(padded, part)
         tensor.copy_(padded[: tensor.numel()])
 
-    def cut(self) -> None:
+    def abort(self) -> None:
         for group in (self._whole, self._inside, self._across):
-            group.cut()
+            group.abort()

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from mapgen.config.cluster import ClusterSettings
-from mapgen.distributed.board import LOOPBACK, Board, serve_store
 from mapgen.distributed.cluster import Nodes
-from mapgen.distributed.groups import Connector, Group
+from mapgen.distributed.groups import Group, GroupFactory
+from mapgen.distributed.membership import RESUME, Membership
 from mapgen.distributed.placement import Placement
-from mapgen.distributed.roster import RESUME, Roster
+from mapgen.distributed.rendezvous import LOOPBACK, RendezvousStore, serve_store
 from mapgen.distributed.synchronous import AllReduce
 from mapgen.errors import ClusterError, InputError
 
@@ -63,10 +63,10 @@ def local_rendezvous(workers: int) -> Iterator[list[dict[str, str]]]:
 
 
 class HorovodGroup(Group):
-    def __init__(self, roster: Roster) -> None:
-        self.rank, self.size, self._roster = roster.rank, roster.size, roster
+    def __init__(self, membership: Membership) -> None:
+        self.rank, self.size, self._membership = membership.rank, membership.size, membership
 
-    def sum(self, tensor: Tensor) -> None:
+    def all_reduce(self, tensor: Tensor) -> None:
         import horovod.torch as hvd
 
         sent = tensor if hvd.nccl_built() else tensor.cpu()
@@ -75,15 +75,15 @@ class HorovodGroup(Group):
         except ValueError as error:  # how Horovod says that it has shut down
             raise RuntimeError(error) from error
         # Horovod's own wait spins, and holds the interpreter's lock, which would stop the heartbeat.
-        self._roster.wait_for(lambda: hvd.poll(handle), max_poll_s=0.002)
+        self._membership.wait_for(lambda: hvd.poll(handle), max_poll_s=0.002)
         tensor.copy_(hvd.synchronize(handle))
 
 
 class Horovod(AllReduce):
     name = "horovod"
 
-    def _connect(self, connector: Connector, team_nodes: Nodes) -> None:
-        self._groups.append(HorovodGroup(self._roster))
+    def _connect(self, factory: GroupFactory, team_nodes: Nodes) -> None:
+        self._groups.append(HorovodGroup(self._membership))
 
 
 def start_horovod(placement: Placement, settings: ClusterSettings) -> Horovod:
@@ -101,4 +101,6 @@ def start_horovod(placement: Placement, settings: ClusterSettings) -> Horovod:
         *octets, port = hvd.broadcast(address, root_rank=0).tolist()
     except (RuntimeError, ValueError) as error:
         raise ClusterError(f"Horovod could not connect its workers ({error}). {RESUME}") from error
-    return Horovod(placement, Board(socket.inet_ntoa(bytes(octets)), port, settings, server=server), settings)
+    return Horovod(
+        placement, RendezvousStore(socket.inet_ntoa(bytes(octets)), port, settings, server=server), settings
+    )

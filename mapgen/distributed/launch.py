@@ -11,10 +11,10 @@ import torch
 from mapgen.config.cluster import ClusterSettings
 from mapgen.config.training import StrategyName
 from mapgen.distributed.asynchronous import AdPsgd, Hierarchical, RandomRing, Ring
-from mapgen.distributed.board import LOOPBACK, Board, serve_store
 from mapgen.distributed.cluster import ClusterStrategy
 from mapgen.distributed.horovod import local_rendezvous, start_horovod
 from mapgen.distributed.placement import read_placement
+from mapgen.distributed.rendezvous import LOOPBACK, RendezvousStore, serve_store
 from mapgen.distributed.strategy import Strategy
 from mapgen.distributed.supervisor import supervise
 from mapgen.distributed.synchronous import AllReduce, DelayByOne
@@ -49,11 +49,13 @@ def join(name: StrategyName | None, settings: ClusterSettings) -> Strategy:
         torch.cuda.set_device(placement.local_rank % torch.cuda.device_count())
     if placement.under_horovod:
         return start_horovod(placement, settings)
-    return TORCH_STRATEGIES[name](placement, Board.from_environment(placement.rank, settings), settings)
+    return TORCH_STRATEGIES[name](
+        placement, RendezvousStore.from_environment(placement.rank, settings), settings
+    )
 
 
 def threads_each(workers: int) -> int:
-    """A share of what one process would use: torch heeds OMP_NUM_THREADS, and Dask a container's quota."""
+    """A share of what one process would use: torch knows OMP_NUM_THREADS, and Dask a container's quota."""
     from dask.system import cpu_count
 
     return max(1, min(torch.get_num_threads(), int(cpu_count())) // workers)
@@ -76,19 +78,19 @@ def run_workers(workers: int, command: Sequence[str], *, strategy: StrategyName 
     }
     shared.pop("GLOO_SOCKET_IFNAME", None)
     with ExitStack() as stack:
-        board = None
+        store = None
         if strategy == "horovod":
             places = stack.enter_context(local_rendezvous(workers))
         else:
             server = serve_store(LOOPBACK)
-            board = Board(LOOPBACK, server.port, ClusterSettings(), server=server)
-            stack.callback(board.close)
-            places = [local_environment(rank, workers, board.port) for rank in range(workers)]
+            store = RendezvousStore(LOOPBACK, server.port, ClusterSettings(), server=server)
+            stack.callback(store.close)
+            places = [local_environment(rank, workers, store.port) for rank in range(workers)]
         processes: list[subprocess.Popen[bytes]] = []
         for place in places:
             processes.append(stack.enter_context(subprocess.Popen(command, env=shared | place)))
             stack.callback(processes[-1].kill)
-        supervise(processes, board)
+        supervise(processes, store)
 
 
 def local_environment(rank: int, workers: int, port: int) -> dict[str, str]:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.distributed import ProcessGroupGloo
 
-from mapgen.distributed.groups import cut_gloo
+from mapgen.distributed.groups import abort_gloo
 
-# A link may rightly be idle for hours, and in gloo a timeout would close it.
+# A healthy link may be idle for hours, and in gloo a timeout would close it.
 FOREVER = timedelta(days=365)
 CLOSE_TIMEOUT_S = 5
 
@@ -24,7 +24,7 @@ class Message:
     declined: bool = False
 
 
-class Link:
+class PeerLink:
     """Each end always listens and `send` never blocks, so no order of messages can deadlock."""
 
     def __init__(self, group: ProcessGroupGloo, deliver: Callable[[Message], None]) -> None:
@@ -33,7 +33,7 @@ class Link:
         self._outbox: SimpleQueue[Message | None] = SimpleQueue()
         self._threads = [
             threading.Thread(target=self._until_broken, args=[task], name="link", daemon=True)
-            for task in (self._listen, self._speak)
+            for task in (self._receive_loop, self._send_loop)
         ]
         for thread in self._threads:
             thread.start()
@@ -46,9 +46,9 @@ class Link:
         try:
             task()
         except RuntimeError:  # gloo's only way to say that the peer has died or hung up
-            self.cut()
+            self.abort()
 
-    def _speak(self) -> None:
+    def _send_loop(self) -> None:
         while message := self._outbox.get():
             size = 0 if message.weights is None else message.weights.numel()
             for tensor in (torch.tensor([message.ticket, size, message.declined]), message.weights):
@@ -56,7 +56,7 @@ class Link:
                     self._group.send([tensor], self._other, 0).wait(FOREVER)  # type: ignore[attr-defined]
             del message, tensor  # an idle link must not keep a copy of the weights alive
 
-    def _listen(self) -> None:
+    def _receive_loop(self) -> None:
         while True:
             ticket, size, declined = self._receive(torch.empty(3, dtype=torch.int64)).tolist()
             self._deliver(Message(ticket, self._receive(torch.empty(size)) if size else None, bool(declined)))
@@ -65,13 +65,13 @@ class Link:
         self._group.recv([tensor], self._other, 0).wait(FOREVER)  # type: ignore[attr-defined]
         return tensor
 
-    def cut(self) -> None:
+    def abort(self) -> None:
         if not self.is_broken:
             self.is_broken = True
             self._outbox.put(None)
-            cut_gloo(self._group)
+            abort_gloo(self._group)
 
     def close(self) -> None:
-        self.cut()
+        self.abort()
         for thread in self._threads:
             thread.join(CLOSE_TIMEOUT_S)

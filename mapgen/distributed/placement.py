@@ -1,4 +1,4 @@
-"""Where this process stands in a cluster, as its launcher tells it through the environment."""
+"""This process's rank and the cluster's size, from the variables that its launcher sets."""
 
 import os
 from dataclasses import dataclass

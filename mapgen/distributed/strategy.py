@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from torch import nn
 
-from mapgen.store.history import WorkerRecord
+from mapgen.store.worker_record import WorkerRecord
 
 Item = TypeVar("Item")
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Sequence
 from subprocess import Popen
 
-from mapgen.distributed.board import Board
-from mapgen.distributed.roster import HAS_LEFT, RESUME, announce, read_events
+from mapgen.distributed.membership import HAS_LEFT, RESUME, publish_event, read_events
+from mapgen.distributed.rendezvous import RendezvousStore
 from mapgen.errors import ClusterError, InputError, StoppedError
 from mapgen.progress import on_cancel
 
@@ -16,7 +16,7 @@ POLL_S = 0.1
 GRACE_S = 30.0
 
 
-def supervise(processes: Sequence[Popen[bytes]], board: Board | None) -> None:
+def supervise(processes: Sequence[Popen[bytes]], store: RendezvousStore | None) -> None:
     """Return if worker 0, which writes the outputs, succeeds. The caller kills whatever is left."""
     stopping = threading.Event()
 
@@ -26,10 +26,10 @@ def supervise(processes: Sequence[Popen[bytes]], board: Board | None) -> None:
 
     try:
         with on_cancel(stop_workers):
-            ended = _wait(processes, board)
+            ended = _wait(processes, store)
     except KeyboardInterrupt:  # in a program that calls the library: let the workers write their checkpoint
         stop_workers()
-        _wait(processes, board)
+        _wait(processes, store)
         raise
     if ended.get(0) == 0:
         return
@@ -45,7 +45,7 @@ def _describe(exit_code: int) -> str:
     return f"was killed by signal {-exit_code}" if exit_code < 0 else f"ended with exit code {exit_code}"
 
 
-def _wait(processes: Sequence[Popen[bytes]], board: Board | None) -> dict[int, int]:
+def _wait(processes: Sequence[Popen[bytes]], store: RendezvousStore | None) -> dict[int, int]:
     """The exit codes, by rank, once the job is over."""
     ended: dict[int, int] = {}
     lost: set[int] = set()
@@ -55,12 +55,12 @@ def _wait(processes: Sequence[Popen[bytes]], board: Board | None) -> dict[int, i
         for rank, process in enumerate(processes):
             if rank not in ended and (code := process.poll()) is not None:
                 ended[rank] = code
-                if board:  # spares the others the wait for its heartbeat
-                    announce(board, "gone", rank, _describe(code))
-        if board:
-            lost = {rank for rank, why in read_events(board, "gone").items() if why != HAS_LEFT}
-        # Horovod, which has no board here, needs every worker.
-        if 0 in ended or 0 in lost or (board is None and any(ended.values())):
+                if store:  # so that the others need not wait for its heartbeat to time out
+                    publish_event(store, "gone", rank, _describe(code))
+        if store:
+            lost = {rank for rank, why in read_events(store, "gone").items() if why != HAS_LEFT}
+        # Horovod, which has no store here, needs every worker.
+        if 0 in ended or 0 in lost or (store is None and any(ended.values())):
             deadline = min(deadline, time.monotonic() + GRACE_S)
     return ended
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mapgen.distributed.cluster import ClusterStrategy, Nodes
-from mapgen.distributed.groups import Connector
+from mapgen.distributed.groups import GroupFactory
 
 
 class AllReduce(ClusterStrategy):
@@ -21,10 +21,10 @@ class DelayByOne(ClusterStrategy):
 
     name = "delay-by-one"
 
-    def _connect(self, connector: Connector, team_nodes: Nodes) -> None:
-        super()._connect(connector, team_nodes)
+    def _connect(self, factory: GroupFactory, team_nodes: Nodes) -> None:
+        super()._connect(factory, team_nodes)
         # A group of its own, because its sums overlap with the team's.
-        self._background_group = connector.group("weights", team_nodes)
+        self._background_group = factory.group("weights", team_nodes)
         self._groups.append(self._background_group)
         self._background = ThreadPoolExecutor(1, "average")
         self._correction: Future[Tensor] | None = None
@@ -40,16 +40,18 @@ class DelayByOne(ClusterStrategy):
         super().after_step()
         self._close_phase()
         if not self._team.is_short:
-            self._correction = self._background.submit(self._way_to_mean, self._weights.parameters.read())
+            self._correction = self._background.submit(
+                self._correction_to_mean, self._weights.parameters.read()
+            )
 
-    def _way_to_mean(self, snapshot: Tensor) -> Tensor:
+    def _correction_to_mean(self, snapshot: Tensor) -> Tensor:
         # On the default stream, the next step's kernels would queue behind the sum.
         stream = torch.cuda.Stream(snapshot.device) if snapshot.is_cuda else None
         if stream:
             stream.wait_stream(torch.cuda.default_stream(snapshot.device))
         with torch.cuda.stream(stream):
             total = snapshot.clone()
-            self._background_group.sum(total)
+            self._background_group.all_reduce(total)
             snapshot.neg_().add_(total, alpha=1 / self.world_size)
         if stream:
             stream.synchronize()
@@ -58,14 +60,14 @@ class DelayByOne(ClusterStrategy):
     def _close_phase(self) -> None:
         if self._correction is None:
             return
-        with self._roster.waiting():
+        with self._membership.waiting():
             try:
                 correction = self._correction.result()
             except RuntimeError as error:
-                raise self._roster.explain_broken_link() from error
+                raise self._membership.explain_broken_link() from error
         self._weights.parameters.add(correction)
         self._correction = None
-        self._roster.record.exchanges += 1
+        self._membership.record.exchanges += 1
 
     def _average(self, state: Tensor) -> Tensor:
         return self._team.average(state, only_working=False)

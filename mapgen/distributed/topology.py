@@ -7,7 +7,7 @@ from collections.abc import Sequence
 RING_REACH = 3
 
 
-def outward(ring: Sequence[int], rank: int) -> tuple[list[int], list[int]]:
+def others_by_distance(ring: Sequence[int], rank: int) -> tuple[list[int], list[int]]:
     """The other members of a ring, nearest first, going one way and going the other."""
     place = ring.index(rank)
     ahead = [*ring[place + 1 :], *ring[:place]]
@@ -23,7 +23,7 @@ class FixedRing:
 
     def peers(self, rank: int) -> set[int]:
         reach = min(RING_REACH, self.max_links // 2)
-        return {peer for way in outward(self.members, rank) for peer in way[:reach]}
+        return {peer for way in others_by_distance(self.members, rank) for peer in way[:reach]}
 
 
 class RandomRings(FixedRing):
@@ -43,4 +43,4 @@ class RandomRings(FixedRing):
     def peers(self, rank: int) -> set[int]:
         if not self._pool:
             return set(self.members) - {rank}
-        return {way[0] for ring in self._pool for way in outward(ring, rank)}
+        return {way[0] for ring in self._pool for way in others_by_distance(ring, rank)}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 
-class Flat:
+class FlatTensors:
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._tensors = tensors
         self.size = sum(tensor.numel() for tensor in tensors)
@@ -41,8 +41,8 @@ class Weights:
 
     def __init__(self, networks: Sequence[nn.Module]) -> None:
         together = nn.ModuleList(networks)  # lists a shared tensor once
-        self.parameters = Flat(list(together.parameters()))
-        self.state = Flat([*together.parameters(), *together.buffers()])
+        self.parameters = FlatTensors(list(together.parameters()))
+        self.state = FlatTensors([*together.parameters(), *together.buffers()])
 
     def distance(self, state: Tensor, consensus: Tensor) -> float:
         """Between the parameters in two state vectors, relative to those of the consensus."""

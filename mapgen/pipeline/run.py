@@ -23,7 +23,9 @@ def run_job(recipe: Recipe) -> MapResult:
         )
     recipe, out, timings = training_recipe(recipe), output_folder(recipe), dict[str, float]()
     if recipe.mapping.scheduler:
-        from mapgen.batch.cluster import check_scheduler  # loads Dask, which other jobs need not wait for
+        from mapgen.batch.dask_cluster import (
+            check_scheduler,  # loads Dask, which other jobs need not wait for
+        )
 
         check_scheduler(recipe.mapping.scheduler)
     with closing(open_imagery(recipe)) as mosaic, lock_folder(out):

@@ -11,11 +11,11 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from pydantic import BaseModel
 
-from mapgen.service.about import about_routes
 from mapgen.service.auth import may_predict, may_read
-from mapgen.service.monitoring import Monitor
+from mapgen.service.error_replies import add_error_handlers, error_responses
+from mapgen.service.metadata import metadata_routes
+from mapgen.service.monitoring import MetricsMiddleware
 from mapgen.service.pages import page_routes
-from mapgen.service.problems import answer_failures, documented
 from mapgen.service.state import Service
 from mapgen.service.tiles import tile_routes
 from mapgen.service.upload import upload_routes
@@ -43,13 +43,13 @@ def create_app(service: Service) -> FastAPI:
         redirect_slashes=False,
         lifespan=lifespan,
     )
-    answer_failures(app)
+    add_error_handlers(app)
     for router, guards in (
         (upload_routes(service), may_predict(settings)),
         (tile_routes(service), may_read(settings)),
-        (about_routes(service), may_read(settings)),
+        (metadata_routes(service), may_read(settings)),
     ):
-        app.include_router(router, dependencies=guards, responses=documented(401))
+        app.include_router(router, dependencies=guards, responses=error_responses(401))
     app.include_router(page_routes())
 
     @app.get("/healthz", tags=["operations"])
@@ -61,7 +61,7 @@ def create_app(service: Service) -> FastAPI:
     async def metrics() -> Response:
         """Prometheus metrics."""
         for queue in service.queues:
-            service.metrics.queued.labels(queue.name).set(queue.held)
+            service.metrics.queued.labels(queue.name).set(queue.pending)
         service.metrics.cache_bytes.set(service.cache.size_bytes())
         return Response(generate_latest(service.metrics.registry), media_type="text/plain; version=0.0.4")
 
@@ -73,5 +73,5 @@ def create_app(service: Service) -> FastAPI:
             allow_headers=("Authorization", "If-None-Match"),
             expose_headers=("ETag", "Retry-After"),
         )
-    app.add_middleware(Monitor, service.metrics)
+    app.add_middleware(MetricsMiddleware, service.metrics)
     return app

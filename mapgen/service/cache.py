@@ -12,13 +12,13 @@ _ENTRY_BYTES = 1000
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedTile:
     body: bytes
     media_type: str
     etag: str
 
     @classmethod
-    def of(cls, body: bytes, media_type: str) -> "Encoded":
+    def of(cls, body: bytes, media_type: str) -> "EncodedTile":
         return cls(body, media_type, f'"{hashlib.blake2b(body, digest_size=12).hexdigest()}"')
 
     def reply(self, request: Request) -> Response:
@@ -37,14 +37,14 @@ class TileCache:
     """Belongs to the event loop, so it needs no lock."""
 
     def __init__(self, max_bytes: int) -> None:
-        self._tiles = LRUCache[Hashable, Encoded](max_bytes, lambda tile: len(tile.body) + _ENTRY_BYTES)
+        self._tiles = LRUCache[Hashable, EncodedTile](max_bytes, lambda tile: len(tile.body) + _ENTRY_BYTES)
 
     def size_bytes(self) -> float:
         return self._tiles.currsize
 
-    def get(self, key: Hashable) -> Encoded | None:
+    def get(self, key: Hashable) -> EncodedTile | None:
         return self._tiles.get(key)
 
-    def put(self, key: Hashable, tile: Encoded) -> None:
+    def put(self, key: Hashable, tile: EncodedTile) -> None:
         if self._tiles.getsizeof(tile) <= self._tiles.maxsize:
             self._tiles[key] = tile

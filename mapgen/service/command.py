@@ -22,7 +22,7 @@ def serve(
     """Serve a finished map, or map imagery live, until the process is told to stop."""
     where = {"imagery": imagery, "bbox": bbox, "area": area, "year": year, "bands": bands}
     settings = recipe_from({"recipe": recipe, "model": model, **where})
-    from mapgen.service.run import serve_map  # loads torch, so it waits until the settings are good
+    from mapgen.service.server import serve_map  # loads torch, so it waits until the settings are good
 
     finished = None if folder is None else Path(folder)
     serve_map(finished, settings, host=host, port=port, allow_unauthenticated=allow_unauthenticated)

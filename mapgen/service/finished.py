@@ -10,7 +10,7 @@ import shapely
 from mapgen.errors import InputError
 from mapgen.export.geojson import OSM_CREDIT
 from mapgen.geo import Bounds, Feature, Kind
-from mapgen.service.source import About
+from mapgen.service.source import MapInfo
 from mapgen.service.xyz import MARGIN_PX, Tile
 from mapgen.store.files import sqlite_uri
 from mapgen.store.run import MapRecord
@@ -25,14 +25,14 @@ class FinishedMap:
 
     def __init__(self, folder: Path, record: MapRecord) -> None:
         self._path = folder / GEOPACKAGE_FILE
-        bounds = record.bounds or About.bounds
+        bounds = record.bounds or MapInfo.bounds
         with self._connect() as database:
             self._columns = dict(
                 database.execute("SELECT table_name, column_name FROM gpkg_geometry_columns")
             )
             notes = [note for (note,) in database.execute("SELECT description FROM gpkg_contents")]
-            places = [self._some_place(database, layer) for layer in PLURAL.values()]
-        self.about = About(
+            places = [self._sample_point(database, layer) for layer in PLURAL.values()]
+        self.info = MapInfo(
             "finished",
             f"A finished map of {record.area_km2:,.1f} km²: "
             f"buildings {record.total('building').count:,}, roads {record.total('road').count:,}.",
@@ -66,7 +66,7 @@ class FinishedMap:
     def _index(self, layer: str) -> str:
         return '"' + f"rtree_{layer}_{self._columns.get(layer)}".replace('"', '""') + '"'
 
-    def _some_place(self, database: sqlite3.Connection, layer: str) -> tuple[float, float] | None:
+    def _sample_point(self, database: sqlite3.Connection, layer: str) -> tuple[float, float] | None:
         query = f"""SELECT minx, miny FROM {self._index(layer)}
             WHERE id = (SELECT (max(rowid) + 1) / 2 FROM {layer})"""
         place: tuple[float, float] | None = database.execute(query).fetchone()

@@ -13,7 +13,7 @@ from mapgen.geo import KINDS, Feature, Grid, Window, zone_of
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CellResult
-from mapgen.service.source import About
+from mapgen.service.source import MapInfo
 from mapgen.service.xyz import MARGIN_PX, Tile
 from mapgen.stitch.sweep import stitch_results
 
@@ -42,7 +42,7 @@ class LiveMap:
     def __init__(self, mosaic: Mosaic, mapper: Mapper, *, min_zoom: int, cache_bytes: int) -> None:
         self._mosaic, self._mapper, self._card = mosaic, mapper, mapper.predictor.card
         centre = shapely.point_on_surface(mosaic.footprint)
-        self.about = About(
+        self.info = MapInfo(
             "live",
             "Buildings and roads, mapped from the imagery as you look.",
             min_zoom,
@@ -71,7 +71,7 @@ class LiveMap:
         return kept, len(kept) < len(near)
 
     def _has_imagery_near(self, tile: Tile) -> bool:
-        return bool(_surroundings(tile).intersects(shapely.box(*self.about.bounds)))
+        return bool(_surroundings(tile).intersects(shapely.box(*self.info.bounds)))
 
     def _map_block(self, block: Tile) -> _Block:
         """Take in cells until every feature of the block ends well inside them.

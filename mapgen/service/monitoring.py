@@ -26,7 +26,7 @@ class Metrics:
         self.cache_bytes = Gauge("mapgen_tile_cache_bytes", "Size of the cached tiles", registry=registry)
 
 
-class Monitor:
+class MetricsMiddleware:
     """Counts and logs each request. The query is left out of both, because it may hold the tile token."""
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:

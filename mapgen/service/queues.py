@@ -21,7 +21,7 @@ class WorkQueue:
 
     def __init__(self, name: str, *, threads: int, capacity: int) -> None:
         self.name = name
-        self.held = 0
+        self.pending = 0
         self._capacity = capacity
         self._threads = threads
         self._turns = asyncio.Semaphore(threads)
@@ -29,21 +29,23 @@ class WorkQueue:
         self._usual_job_s = 0.0
 
     @contextmanager
-    def place(self) -> Iterator[None]:
+    def reserve(self) -> Iterator[None]:
         """Hold a place in the queue, or answer 503. An upload takes one before its bytes are read."""
-        if self.held >= self._capacity:
-            wait_s = min(max(1, math.ceil(self._usual_job_s * self.held / self._threads)), _LONGEST_RETRY_S)
+        if self.pending >= self._capacity:
+            wait_s = min(
+                max(1, math.ceil(self._usual_job_s * self.pending / self._threads)), _LONGEST_RETRY_S
+            )
             detail = f"The {self.name} queue is full. Try again in {wait_s} s."
             raise HTTPException(503, detail, {"Retry-After": str(wait_s)})
-        self.held += 1
+        self.pending += 1
         try:
             yield
         finally:
-            self.held -= 1
+            self.pending -= 1
 
     async def run(self, request: Request, job: Callable[[], T]) -> T:
         async with self._turns:
-            # A map that pans drops its requests, and the new view must not wait for the old one.
+            # A client that pans its map cancels its requests, and the new view must not wait for them.
             if await request.is_disconnected():
                 raise ClientDisconnect
             started = time.monotonic()

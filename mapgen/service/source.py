@@ -8,19 +8,19 @@ from mapgen.service.xyz import Tile
 
 
 @dataclass(frozen=True)
-class About:
+class MapInfo:
     source: Literal["live", "finished", "none"]
     description: str
     min_zoom: int = 0
     bounds: Bounds = (-180, -85, 180, 85)
-    # A place with something to see. The middle of scattered imagery has nothing.
+    # A point on the map's data. The middle of the bounds may be empty when the imagery is scattered.
     centre: tuple[float, float] = (0, 0)
     compared: bool = False
     attribution: str | None = None
 
 
 class MapSource(Protocol):
-    about: About
+    info: MapInfo
 
     def version(self) -> object:
         """Changes when tiles made earlier are out of date."""

@@ -7,10 +7,10 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Res
 
 from mapgen.config.service import MAX_ZOOM
 from mapgen.geo import Feature
-from mapgen.service.backdrop import imagery_tile
-from mapgen.service.cache import Encoded
+from mapgen.service.cache import EncodedTile
 from mapgen.service.encoding import GEOJSON_TYPE, MVT_TYPE, PNG_TYPE, geojson_tile, overlay_tile, vector_tile
-from mapgen.service.problems import documented
+from mapgen.service.error_replies import error_responses
+from mapgen.service.imagery_tiles import imagery_tile
 from mapgen.service.queues import WorkQueue
 from mapgen.service.schemas import FEATURE_COLLECTION
 from mapgen.service.state import Service
@@ -20,10 +20,10 @@ from mapgen.service.xyz import Tile
 def tile_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["tiles"])
     most = service.settings.max_tile_features
-    map_tile = Depends(_tile_from(service.map.about.min_zoom if service.map else 0))
+    map_tile = Depends(_tile_from(service.map.info.min_zoom if service.map else 0))
     picture_tile = Depends(_tile_from(service.settings.imagery_min_zoom))
 
-    @router.get("/tiles/{z}/{x}/{y}.geojson", **_gives(GEOJSON_TYPE, FEATURE_COLLECTION))
+    @router.get("/tiles/{z}/{x}/{y}.geojson", **_tile_responses(GEOJSON_TYPE, FEATURE_COLLECTION))
     async def geojson(
         request: Request,
         tile: Annotated[Tile, map_tile],
@@ -32,12 +32,12 @@ def tile_routes(service: Service) -> APIRouter:
     ) -> Response:
         """The buildings and roads of one tile."""
 
-        def encode(features: list[Feature], thinned: bool) -> Encoded:
-            return Encoded.of(geojson_tile(tile, features, thinned=thinned, clip=clip), GEOJSON_TYPE)
+        def encode(features: list[Feature], thinned: bool) -> EncodedTile:
+            return EncodedTile.of(geojson_tile(tile, features, thinned=thinned, clip=clip), GEOJSON_TYPE)
 
         return await _map_tile(service, request, tile, ("geojson", clip), limit, encode)
 
-    @router.get("/tiles/{z}/{x}/{y}.mvt", **_gives(MVT_TYPE))
+    @router.get("/tiles/{z}/{x}/{y}.mvt", **_tile_responses(MVT_TYPE))
     async def vector(request: Request, tile: Annotated[Tile, map_tile]) -> Response:
         """A Mapbox vector tile with the layers `buildings` and `roads`."""
         return await _map_tile(
@@ -46,10 +46,10 @@ def tile_routes(service: Service) -> APIRouter:
             tile,
             "mvt",
             most,
-            lambda found, _: Encoded.of(vector_tile(tile, found), MVT_TYPE),
+            lambda found, _: EncodedTile.of(vector_tile(tile, found), MVT_TYPE),
         )
 
-    @router.get("/tiles/{z}/{x}/{y}.png", **_gives(PNG_TYPE))
+    @router.get("/tiles/{z}/{x}/{y}.png", **_tile_responses(PNG_TYPE))
     async def overlay(request: Request, tile: Annotated[Tile, map_tile]) -> Response:
         """The map as a transparent picture."""
         return await _map_tile(
@@ -58,16 +58,20 @@ def tile_routes(service: Service) -> APIRouter:
             tile,
             "png",
             most,
-            lambda found, _: Encoded.of(overlay_tile(tile, found), PNG_TYPE),
+            lambda found, _: EncodedTile.of(overlay_tile(tile, found), PNG_TYPE),
         )
 
-    @router.get("/imagery/{z}/{x}/{y}.png", **_gives(PNG_TYPE))
+    @router.get("/imagery/{z}/{x}/{y}.png", **_tile_responses(PNG_TYPE))
     async def imagery(request: Request, tile: Annotated[Tile, picture_tile]) -> Response:
         """The served imagery, transparent where there is none."""
         if (mosaic := service.imagery) is None:
             raise HTTPException(404, "No imagery is served. Start the service with --imagery or --bbox.")
         return await _cached(
-            service, request, tile, service.drawing, lambda: Encoded.of(imagery_tile(mosaic, tile), PNG_TYPE)
+            service,
+            request,
+            tile,
+            service.drawing,
+            lambda: EncodedTile.of(imagery_tile(mosaic, tile), PNG_TYPE),
         )
 
     return router
@@ -86,12 +90,12 @@ def _tile_from(min_zoom: int) -> Callable[..., object]:
     return tile
 
 
-def _gives(media_type: str, schema: dict[str, Any] | None = None) -> dict[str, Any]:
+def _tile_responses(media_type: str, schema: dict[str, Any] | None = None) -> dict[str, Any]:
     replies = {
         200: {"description": "The tile.", "content": {media_type: {"schema": schema or {}}}},
         304: {"description": "The tile still has the ETag in `If-None-Match`."},
     }
-    return {"response_class": Response, "responses": replies | documented(404, 422, 502, 503)}
+    return {"response_class": Response, "responses": replies | error_responses(404, 422, 502, 503)}
 
 
 async def _map_tile(
@@ -100,7 +104,7 @@ async def _map_tile(
     tile: Tile,
     form: Hashable,
     limit: int,
-    encode: Callable[[list[Feature], bool], Encoded],
+    encode: Callable[[list[Feature], bool], EncodedTile],
 ) -> Response:
     if (source := service.map) is None:
         raise HTTPException(404, "No map is served. Start the service with an output folder or --imagery.")
@@ -110,12 +114,12 @@ async def _map_tile(
 
 
 async def _cached(
-    service: Service, request: Request, key: Hashable, queue: WorkQueue, make: Callable[[], Encoded]
+    service: Service, request: Request, key: Hashable, queue: WorkQueue, make: Callable[[], EncodedTile]
 ) -> Response:
     encoded = service.cache.get(key)
     service.metrics.lookups.labels("hit" if encoded else "miss").inc()
     if encoded is None:
-        with queue.place():
+        with queue.reserve():
             encoded = await queue.run(request, make)
         service.cache.put(key, encoded)
     return encoded.reply(request)

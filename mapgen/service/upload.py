@@ -17,7 +17,7 @@ from mapgen.errors import InputError, LimitError, SourceError
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.networks.card import ModelCard
 from mapgen.service.encoding import GEOJSON_TYPE, feature_collection
-from mapgen.service.problems import documented
+from mapgen.service.error_replies import error_responses
 from mapgen.service.schemas import FEATURE_COLLECTION, UPLOAD_FORM
 from mapgen.service.state import Service
 from mapgen.stitch.sweep import map_mosaic
@@ -36,7 +36,7 @@ def upload_routes(service: Service) -> APIRouter:
         "/predict",
         response_class=Response,
         responses={200: {"content": {GEOJSON_TYPE: {"schema": FEATURE_COLLECTION}}}}
-        | documented(400, 403, 408, 413, 422, 503),
+        | error_responses(400, 403, 408, 413, 422, 503),
         openapi_extra={
             "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": UPLOAD_FORM}}}
         },
@@ -44,7 +44,7 @@ def upload_routes(service: Service) -> APIRouter:
     async def predict(request: Request) -> Response:
         """The buildings and roads of a GeoTIFF, as `mapgen predict` writes them."""
         bounded = Request(request.scope, _bounded(request, service.settings))
-        with service.uploads.place():
+        with service.uploads.reserve():
             async with bounded.form(max_files=1, max_fields=16) as form:
                 upload = form.get("image")
                 if not isinstance(upload, UploadFile):

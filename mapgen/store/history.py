@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 from mapgen.geo import Kind
+from mapgen.store.worker_record import WorkerRecord
 
 
 class LabelCounts(BaseModel):
@@ -28,16 +29,6 @@ class RoundRecord(BaseModel):
     trusted_share: dict[Kind, float] = {}
     cyclegan_iou: float | None = None
     cyclegan_changed_share: float | None = None
-
-
-class WorkerRecord(BaseModel):
-    rank: int
-    steps: int
-    waiting_s: float
-    exchanges: int = 0
-    # Of its weights from the consensus, relative to the norm of the consensus.
-    distance: float | None = None
-    lost: bool = False
 
 
 class TrainingRecord(BaseModel):

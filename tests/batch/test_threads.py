@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mapgen.batch.threads import given_cores, map_on_threads
+from mapgen.batch.threads import available_cores, map_on_threads
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.stitch.sweep import map_mosaic, stitch_results
 from tests.support.scenes import as_set, mapper_for, small_model, town, write_scene
@@ -50,7 +50,7 @@ def test_a_fault_is_tried_again_and_then_marked(job, faults, failed):
 
 def test_slurms_grant_limits_the_cores(monkeypatch):
     monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
-    available = given_cores()
+    available = available_cores()
     for granted, expected in (("1", 1), ("9999", available), ("4(x2)", available)):
         monkeypatch.setenv("SLURM_CPUS_PER_TASK", granted)
-        assert given_cores() == expected
+        assert available_cores() == expected

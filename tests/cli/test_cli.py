@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from mapgen.cli import main
-from mapgen.cli.arguments import regroup
+from mapgen.cli.arguments import normalise_arguments
 from tests.support.models import colour_model
 from tests.support.village import HOUSES, MAIN_STREET, SIDE_STREET, write_labels, write_village
 
@@ -31,7 +31,7 @@ def mapgen(capsys):
     ],
 )
 def test_words_are_regrouped(typed, meant):
-    assert regroup(typed.split()) == meant
+    assert normalise_arguments(typed.split()) == meant
 
 
 def test_help_loads_no_heavy_library():

@@ -1,18 +1,18 @@
 import pytest
 
 from mapgen.config.cluster import ClusterSettings
-from mapgen.distributed.board import LOOPBACK, Board, serve_store
-from mapgen.distributed.budget import Budget
+from mapgen.distributed.budget import StepBudget
+from mapgen.distributed.rendezvous import LOOPBACK, RendezvousStore, serve_store
 
 
 @pytest.fixture
 def budget():
     server = serve_store(LOOPBACK)
-    board = Board(LOOPBACK, server.port, ClusterSettings(), server=server)
-    yield lambda steps, team_size=1: Budget(
-        board, "key", steps, team_size=team_size, world_size=2, lease_steps=4
+    store = RendezvousStore(LOOPBACK, server.port, ClusterSettings(), server=server)
+    yield lambda steps, team_size=1: StepBudget(
+        store, "key", steps, team_size=team_size, world_size=2, lease_steps=4
     )
-    board.close()
+    store.close()
 
 
 def take(budget, rounds, *, may_retire=False):

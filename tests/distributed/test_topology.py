@@ -1,10 +1,10 @@
 import pytest
 
-from mapgen.distributed.topology import FixedRing, RandomRings, outward
+from mapgen.distributed.topology import FixedRing, RandomRings, others_by_distance
 
 
 def test_outward_goes_both_ways_round():
-    assert outward([4, 0, 2, 6], 0) == ([2, 6, 4], [4, 6, 2])
+    assert others_by_distance([4, 0, 2, 6], 0) == ([2, 6, 4], [4, 6, 2])
 
 
 @pytest.mark.parametrize("kind", [FixedRing, RandomRings])

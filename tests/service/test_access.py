@@ -7,7 +7,7 @@ import pytest
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import read_service_settings
 from mapgen.errors import InputError
-from mapgen.service.run import serve_map
+from mapgen.service.server import serve_map
 from tests.support.service import running, service_for
 
 TOKEN, TILE_TOKEN = "full-secret", "tile+secret"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from mapgen.service.cache import Encoded, TileCache
+from mapgen.service.cache import EncodedTile, TileCache
 from mapgen.service.xyz import Tile
 from tests.support import scenes
 from tests.support.service import HOUSES, address, running, service_for, wait_until
@@ -39,7 +39,7 @@ def gated(service):
 
 
 def screen(service, across, down):
-    middle = Tile.at(*service.map.about.centre, 22)
+    middle = Tile.at(*service.map.info.centre, 22)
     return [Tile(22, middle.x + x - 8, middle.y + y - 5) for x in range(across) for y in range(down)]
 
 
@@ -98,11 +98,11 @@ def test_a_tile_that_nobody_waits_for_is_not_made(town, house):
 def test_ground_is_mapped_once_and_tiles_are_revalidated(town, house):
     service, calls = service_for(model=town.model, imagery=[house]), []
     service.mapper.predictor._network.register_forward_pre_hook(lambda *_: calls.append(1))
-    tile = Tile.at(*service.map.about.centre, 15)
+    tile = Tile.at(*service.map.info.centre, 15)
     with running(service) as client:
         first = client.get(address(tile, "geojson"))
         windows = len(calls)
-        client.get(address(Tile.at(*service.map.about.centre, 19), "png"))
+        client.get(address(Tile.at(*service.map.info.centre, 19), "png"))
         assert len(calls) == windows > 0
 
         etag = first.headers["ETag"]
@@ -116,8 +116,8 @@ def test_ground_is_mapped_once_and_tiles_are_revalidated(town, house):
 def test_the_cache_keeps_the_latest_within_its_bound():
     cache = TileCache(10_000)
     for number in range(20):
-        cache.put(number, Encoded.of(bytes(2000), "image/png"))
-    cache.put("too large", Encoded.of(bytes(20_000), "image/png"))
+        cache.put(number, EncodedTile.of(bytes(2000), "image/png"))
+    cache.put("too large", EncodedTile.of(bytes(20_000), "image/png"))
     assert cache.size_bytes() <= 10_000
     assert [key for key in (*range(20), "too large") if cache.get(key)] == [17, 18, 19]
 
@@ -125,4 +125,4 @@ def test_the_cache_keeps_the_latest_within_its_bound():
 def test_tiles_work_without_a_cache(town, house):
     service = service_for(model=town.model, imagery=[house], cache_mb=0)
     with running(service) as client:
-        assert client.get(address(Tile.at(*service.map.about.centre, 15), "geojson")).json()["features"]
+        assert client.get(address(Tile.at(*service.map.info.centre, 15), "geojson")).json()["features"]

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 from mapgen.config.cluster import ClusterSettings
-from mapgen.distributed.board import LOOPBACK, serve_store
 from mapgen.distributed.horovod import local_rendezvous
 from mapgen.distributed.launch import join, local_environment
+from mapgen.distributed.rendezvous import LOOPBACK, serve_store
 
 # Only so that a hang fails a test.
 PATIENCE_S = 900

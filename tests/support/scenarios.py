@@ -8,12 +8,12 @@ import time
 import torch
 from torch import nn
 
-from mapgen.distributed.weights import Flat
+from mapgen.distributed.weights import FlatTensors
 from mapgen.errors import InputError
 from tests.support.cluster import barrier, descend, freeze_self, kill_self, mark, until, vector
 
 
-def spend(strategy, phase, network, steps, *, done=0, each_step=lambda own: None):
+def run_phase(strategy, phase, network, steps, *, done=0, each_step=lambda own: None):
     """Every step adds 1 to the first weight of its worker's copy, and the step's number to the second."""
     numbers, scheduled = [], []
     strategy.begin(phase, [network], steps=steps, done=done)
@@ -102,16 +102,16 @@ def stop_on_sigterm(strategy):
         if own == 3 and strategy.rank == strategy.world_size - 1:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    return spend(strategy, "stop", vector(0, 0), 10**6, each_step=each_step)
+    return run_phase(strategy, "stop", vector(0, 0), 10**6, each_step=each_step)
 
 
-def tour(strategy, folder):
+def healthy_run(strategy, folder):
     """Everything that leaves the workers in good health, in one launch."""
     size = strategy.world_size
     return {
-        "whole": spend(strategy, "whole", vector(strategy.rank, 0), 12 * size, each_step=pause),
-        "ragged": spend(strategy, "ragged", vector(0, 0), 100 + 2 * size + 1, done=100),
-        "spent": spend(strategy, "spent", vector(7, 7), 5, done=5),
+        "whole": run_phase(strategy, "whole", vector(strategy.rank, 0), 12 * size, each_step=pause),
+        "ragged": run_phase(strategy, "ragged", vector(0, 0), 100 + 2 * size + 1, done=100),
+        "spent": run_phase(strategy, "spent", vector(7, 7), 5, done=5),
         "fit": fit(strategy),
         "statistics": statistics(strategy),
         "shared": shared_work(strategy, folder),
@@ -136,7 +136,7 @@ def pull_to_own_rank(strategy):
 def mix_once(strategy, values, stepping, exchanges):
     """One exchange from unequal weights, during which every worker makes a step of +100."""
     weight = torch.tensor([float(values[strategy.rank])])
-    strategy.mixer.open(Flat([weight]))
+    strategy.mixer.open(FlatTensors([weight]))
     barrier(strategy)
     if strategy.rank in stepping:
         strategy.mixer.after_step()
@@ -158,11 +158,11 @@ def straggle(strategy, folder, slow):
         elif strategy.steps_done >= 150:
             mark(folder, "last")
 
-    return spend(strategy, "straggle", vector(0, 0), 160, each_step=each_step)
+    return run_phase(strategy, "straggle", vector(0, 0), 160, each_step=each_step)
 
 
-def suffer(strategy, folder, fates, steps):
-    """Some workers meet their fate in their third step. The rest go on to shared work and another phase."""
+def inject_faults(strategy, folder, faults, steps):
+    """Some workers meet their fault in their third step. The rest go on to shared work and another phase."""
     acts = {"kill": kill_self, "freeze": freeze_self, "hang": threading.Event().wait}
 
     def each_step(own):
@@ -170,12 +170,12 @@ def suffer(strategy, folder, fates, steps):
         if own == 3:
             mark(folder, f"stepping-{strategy.rank}")
             until(lambda: len(list(folder.glob("stepping-*"))) == strategy.world_size)
-            if strategy.rank in fates:
-                acts[fates[strategy.rank]]()
+            if strategy.rank in faults:
+                acts[faults[strategy.rank]]()
 
-    first = spend(strategy, "first", vector(0, 0), steps, each_step=each_step)
+    first = run_phase(strategy, "first", vector(0, 0), steps, each_step=each_step)
     strategy.share("cells", range(7), lambda item: mark(folder, f"item-{item}"))
-    return first, spend(strategy, "second", vector(0, 0), 60, each_step=pause)
+    return first, run_phase(strategy, "second", vector(0, 0), 60, each_step=pause)
 
 
 def lose_lease_holders(strategy, folder, slow_s):
@@ -218,11 +218,11 @@ def stop_in_work(strategy):
 def resume(strategy, weights, done, steps):
     # Only worker 0's checkpoint counts.
     network, done = (vector(*weights), done) if strategy.is_leader else (vector(0, 0), 0)
-    return spend(strategy, "stop", network, steps, done=done)
+    return run_phase(strategy, "stop", network, steps, done=done)
 
 
-def spend_on_gpu(strategy):
-    return spend(strategy, "gpu", vector(0, 0).cuda(), 20)
+def run_phase_on_gpu(strategy):
+    return run_phase(strategy, "gpu", vector(0, 0).cuda(), 20)
 
 
 def disagree(strategy):

@@ -9,7 +9,7 @@ from mapgen.config.cluster import ClusterSettings
 from mapgen.distributed.launch import join
 from mapgen.store.files import write_text
 from tests.support.cluster import mark, until, vector
-from tests.support.scenarios import pause, spend
+from tests.support.scenarios import pause, run_phase
 
 
 def main(folder):
@@ -20,7 +20,7 @@ def main(folder):
             until((folder / "go-on").exists)
 
     with closing(join(None, ClusterSettings(peer_timeout_s=5))) as strategy:
-        result = spend(strategy, "phase", vector(0, 0), 60, each_step=each_step)
+        result = run_phase(strategy, "phase", vector(0, 0), 60, each_step=each_step)
     result["lost"] = [record.rank for record in result.pop("records") if record.lost]
     write_text(folder / f"{strategy.rank}.json", json.dumps(result | {"strategy": strategy.name}))
 

@@ -21,7 +21,7 @@ from affine import Affine
 from distributed import KilledWorker
 from rasterio.windows import Window
 
-from mapgen.batch import cluster
+from mapgen.batch import dask_cluster
 from mapgen.config.mapping import MappingSettings
 from mapgen.config.recipe import Recipe
 from mapgen.errors import ClusterError
@@ -138,7 +138,7 @@ def is_alive(process):
 
 @pytest.fixture
 def client():
-    with cluster.local_cluster(1) as client:
+    with dask_cluster.local_cluster(1) as client:
         yield client
 
 
@@ -154,7 +154,7 @@ def test_a_local_cluster_listens_on_loopback_only_and_has_no_dashboard(client):
 
 def test_tasks_are_submitted_in_a_bounded_stream(client):
     items, results = iter(range(300)), {}
-    for item, result in cluster.stream(client, str, items):
+    for item, result in dask_cluster.stream(client, str, items):
         results[item] = result
         assert 300 - items.__length_hint__() - len(results) <= 4
     assert results == {item: str(item) for item in range(300)}
@@ -162,7 +162,7 @@ def test_tasks_are_submitted_in_a_bounded_stream(client):
 
 def test_only_the_task_that_kills_its_workers_fails(client):
     client.cluster.scheduler.allowed_failures = 0
-    outcomes = dict(cluster.stream(client, lambda item: os._exit(1) if item == 2 else item, range(6)))
+    outcomes = dict(dask_cluster.stream(client, lambda item: os._exit(1) if item == 2 else item, range(6)))
     assert isinstance(outcomes.pop(2), KilledWorker)
     assert outcomes == {item: item for item in (0, 1, 3, 4, 5)}
 
@@ -170,21 +170,21 @@ def test_only_the_task_that_kills_its_workers_fails(client):
 def test_a_scheduler_that_is_absent_empty_or_lost_is_an_error_and_no_hang(monkeypatch):
     address = free_address()
     with monkeypatch.context() as patch:
-        patch.setattr(cluster, "CONNECT_TIMEOUT_S", 1)
-        with pytest.raises(ClusterError, match="Cannot reach"), cluster.remote_cluster(address):
+        patch.setattr(dask_cluster, "CONNECT_TIMEOUT_S", 1)
+        with pytest.raises(ClusterError, match="Cannot reach"), dask_cluster.remote_cluster(address):
             pass
-    with start_scheduler(address) as scheduler, cluster.remote_cluster(address) as client:
+    with start_scheduler(address) as scheduler, dask_cluster.remote_cluster(address) as client:
         with monkeypatch.context() as patch:
-            patch.setattr(cluster, "NO_WORKERS_TIMEOUT_S", 1)
+            patch.setattr(dask_cluster, "NO_WORKERS_TIMEOUT_S", 1)
             with pytest.raises(ClusterError, match="no workers"):
-                list(cluster.stream(client, str, [1]))
+                list(dask_cluster.stream(client, str, [1]))
 
         def items():
             yield 1
             scheduler.kill()
 
         with pytest.raises(ClusterError, match="scheduler was lost"):
-            list(cluster.stream(client, str, items()))
+            list(dask_cluster.stream(client, str, items()))
 
 
 def test_memory_does_not_grow_with_a_sparse_raster(tmp_path):

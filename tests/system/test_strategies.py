@@ -40,83 +40,85 @@ def same(values):
 @pytest.fixture(
     scope="module", params=[(name, size) for name in ALL for size in (3, 4, 5)], ids="{0[0]}-{0[1]}".format
 )
-def toured(request, tmp_path_factory):
+def healthy_run(request, tmp_path_factory):
     name, size = request.param
-    results = run(name, size, scenarios.tour, tmp_path_factory.mktemp("tour"), **layout(name))
+    results = run(name, size, scenarios.healthy_run, tmp_path_factory.mktemp("results"), **layout(name))
     return name, size, {part: [result[part] for result in results] for part in results[0]}
 
 
-def test_each_step_of_a_budget_is_taken_exactly_once(toured):
-    _, size, tour = toured
-    assert numbers(tour["whole"]) == list(range(12 * size))
-    assert numbers(tour["ragged"]) == list(range(100, 101 + 2 * size))
-    assert same(result["done"] for result in tour["ragged"]) == 101 + 2 * size
-    assert numbers(tour["spent"]) == []
-    assert same(result["weights"] for result in tour["spent"]) == [7, 7]
+def test_each_step_of_a_budget_is_taken_exactly_once(healthy_run):
+    _, size, results = healthy_run
+    assert numbers(results["whole"]) == list(range(12 * size))
+    assert numbers(results["ragged"]) == list(range(100, 101 + 2 * size))
+    assert same(result["done"] for result in results["ragged"]) == 101 + 2 * size
+    assert numbers(results["spent"]) == []
+    assert same(result["weights"] for result in results["spent"]) == [7, 7]
 
 
 @pytest.mark.parametrize("phase", ["whole", "ragged"])
-def test_the_consensus_holds_every_step_and_starts_from_worker_0(toured, phase):
-    name, size, tour = toured
+def test_the_consensus_holds_every_step_and_starts_from_worker_0(healthy_run, phase):
+    name, size, results = healthy_run
     # Steps whose gradients are averaged count as one, and the mean is over the teams that exchange weights.
     team_size = {"allreduce": size, "horovod": size, "hierarchical": 2}.get(name, 1)
-    teams = [tour[phase][first : first + team_size] for first in range(0, size, team_size)]
+    teams = [results[phase][first : first + team_size] for first in range(0, size, team_size)]
     rounds = [
         [member["numbers"][index] for member in team if index < len(member["numbers"])]
         for team in teams
         for index in range(len(team[0]["numbers"]))
     ]
     expected = [len(rounds) / len(teams), sum(sum(steps) / len(steps) for steps in rounds) / len(teams)]
-    assert same(result["weights"] for result in tour[phase]) == pytest.approx(expected, rel=1e-5)
+    assert same(result["weights"] for result in results[phase]) == pytest.approx(expected, rel=1e-5)
 
 
-def test_workers_that_share_gradients_share_the_learning_rate(toured):
-    name, size, tour = toured
+def test_workers_that_share_gradients_share_the_learning_rate(healthy_run):
+    name, size, results = healthy_run
     team_size = {"hierarchical": 2}.get(name, size if name in SYNCHRONOUS else 1)
-    for rank, result in enumerate(tour["whole"]):
-        head = tour["whole"][rank - rank % team_size]
-        assert result["scheduled"] == head["numbers"][: len(result["numbers"])]
+    for rank, result in enumerate(results["whole"]):
+        root = results["whole"][rank - rank % team_size]
+        assert result["scheduled"] == root["numbers"][: len(result["numbers"])]
 
 
-def test_two_networks_learn_and_end_the_same_everywhere(toured):
-    _, _, tour = toured
-    same(result["state"] for result in tour["fit"])
-    assert max(tour["fit"][0]["losses"]) < 0.3  # a network that has learnt nothing has about 2
-    assert tour["fit"][0]["unused moved"] == pytest.approx(0, abs=1e-6)
+def test_two_networks_learn_and_end_the_same_everywhere(healthy_run):
+    _, _, results = healthy_run
+    same(result["state"] for result in results["fit"])
+    assert max(results["fit"][0]["losses"]) < 0.3  # a network that has learnt nothing has about 2
+    assert results["fit"][0]["unused moved"] == pytest.approx(0, abs=1e-6)
 
 
-def test_batch_norm_statistics_are_averaged(toured):
-    name, size, tour = toured
+def test_batch_norm_statistics_are_averaged(healthy_run):
+    name, size, results = healthy_run
     by_node = {3: (0.5 + 2) / 2, 4: (0.5 + 2.5) / 2, 5: (0.5 + 2.5 + 4) / 3}
-    assert same(tour["statistics"]) == pytest.approx(
+    assert same(results["statistics"]) == pytest.approx(
         by_node[size] if name == "hierarchical" else (size - 1) / 2
     )
 
 
-def test_work_is_shared_and_done_before_anyone_goes_on(toured):
-    _, _, tour = toured
-    assert sorted(item for result in tour["shared"] for item in result["taken"]) == list("abcdefghijk")
-    assert all(result["taken"] for result in tour["shared"])
-    assert same((result["seen"], result["once"]) for result in tour["shared"]) == (11, ["once-0"])
+def test_work_is_shared_and_done_before_anyone_goes_on(healthy_run):
+    _, _, results = healthy_run
+    assert sorted(item for result in results["shared"] for item in result["taken"]) == list("abcdefghijk")
+    assert all(result["taken"] for result in results["shared"])
+    assert same((result["seen"], result["once"]) for result in results["shared"]) == (11, ["once-0"])
 
 
-def test_every_worker_has_the_records_of_all(toured):
-    _, size, tour = toured
-    for result in tour["whole"]:
+def test_every_worker_has_the_records_of_all(healthy_run):
+    _, size, results = healthy_run
+    for result in results["whole"]:
         records = result["records"]
-        assert [record.steps for record in records] == [len(other["numbers"]) for other in tour["whole"]]
+        assert [record.steps for record in records] == [len(other["numbers"]) for other in results["whole"]]
         assert all(record.waiting_s > 0 and record.distance < 1 and not record.lost for record in records)
         assert sum(record.exchanges for record in records) > 0
-    assert tour["leader"] == [True] + [False] * (size - 1)
-    assert same(tour["scale"]) > 1
+    assert results["leader"] == [True] + [False] * (size - 1)
+    assert same(results["scale"]) > 1
 
 
-def test_sigterm_to_one_worker_stops_all_at_one_state(toured):
-    _, _, tour = toured
-    assert not any(result["stopped"] for result in tour["whole"])
-    done, stopped, _ = same((result["done"], result["stopped"], result["weights"]) for result in tour["stop"])
+def test_sigterm_to_one_worker_stops_all_at_one_state(healthy_run):
+    _, _, results = healthy_run
+    assert not any(result["stopped"] for result in results["whole"])
+    done, stopped, _ = same(
+        (result["done"], result["stopped"], result["weights"]) for result in results["stop"]
+    )
     assert stopped
-    assert done == len(numbers(tour["stop"])) < FOR_EVER
+    assert done == len(numbers(results["stop"])) < FOR_EVER
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -212,18 +214,18 @@ def test_few_links_are_enough(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "fates", "survivors"),
+    ("name", "size", "faults", "survivors"),
     [
         *((name, 5, {1: "kill", 3: "freeze"}, [0, 2, 4]) for name in GOSSIP),
         ("hierarchical", 7, {3: "kill", 4: "freeze"}, [0, 1, 6]),
     ],
 )
-def test_training_goes_on_without_killed_and_frozen_workers(name, size, fates, survivors, tmp_path):
+def test_training_goes_on_without_killed_and_frozen_workers(name, size, faults, survivors, tmp_path):
     with Cluster(
-        name, size, scenarios.suffer, tmp_path, fates, 200, peer_timeout_s=TIMEOUT_S, **layout(name)
+        name, size, scenarios.inject_faults, tmp_path, faults, 200, peer_timeout_s=TIMEOUT_S, **layout(name)
     ) as cluster:
         first, second = zip(*cluster.results(survivors), strict=True)
-        frozen = max(fates)
+        frozen = max(faults)
         cluster.signal(frozen, signal.SIGCONT)
         assert isinstance(cluster.outcome(frozen), ClusterError)
     assert same(result["done"] for result in first) == 200
@@ -237,18 +239,18 @@ def test_training_goes_on_without_killed_and_frozen_workers(name, size, fates, s
 
 def test_a_worker_that_hangs_with_a_healthy_heartbeat_is_given_up_and_ends(tmp_path):
     settings = {"step_timeout_s": TIMEOUT_S, "peer_timeout_s": TIMEOUT_S}
-    with Cluster("adpsgd", 3, scenarios.suffer, tmp_path, {2: "hang"}, 60, **settings) as cluster:
+    with Cluster("adpsgd", 3, scenarios.inject_faults, tmp_path, {2: "hang"}, 60, **settings) as cluster:
         _, second = cluster.results([0, 1])[0]
         assert [record.lost for record in second["records"]] == [False, False, True]
         until(lambda: cluster.workers[2][0].exitcode == 1)
 
 
-@pytest.mark.parametrize("fate", ["kill", "freeze"])
+@pytest.mark.parametrize("fault", ["kill", "freeze"])
 @pytest.mark.parametrize(("name", "victim"), [*((name, 2) for name in SYNCHRONOUS), ("adpsgd", 0)])
-def test_the_loss_of_a_needed_worker_ends_the_rest_with_a_message(name, victim, fate, tmp_path):
-    timeout_s = SHORT_TIMEOUT_S if fate == "freeze" else TIMEOUT_S
+def test_the_loss_of_a_needed_worker_ends_the_rest_with_a_message(name, victim, fault, tmp_path):
+    timeout_s = SHORT_TIMEOUT_S if fault == "freeze" else TIMEOUT_S
     with Cluster(
-        name, 3, scenarios.suffer, tmp_path, {victim: fate}, FOR_EVER, peer_timeout_s=timeout_s
+        name, 3, scenarios.inject_faults, tmp_path, {victim: fault}, FOR_EVER, peer_timeout_s=timeout_s
     ) as cluster:
         for error in cluster.outcomes({0, 1, 2} - {victim}):
             assert isinstance(error, ClusterError)
@@ -260,7 +262,7 @@ def test_the_loss_of_a_needed_worker_ends_the_rest_with_a_message(name, victim, 
 def test_the_loss_of_the_store_gives_exit_code_1(name, number, tmp_path):
     timeout_s = SHORT_TIMEOUT_S if number == signal.SIGSTOP else TIMEOUT_S
     with Cluster(
-        name, 3, scenarios.suffer, tmp_path, {}, FOR_EVER, peer_timeout_s=timeout_s, **layout(name)
+        name, 3, scenarios.inject_faults, tmp_path, {}, FOR_EVER, peer_timeout_s=timeout_s, **layout(name)
     ) as cluster:
         until(lambda: len(list(tmp_path.glob("stepping-*"))) == 3)
         # Under Horovod the store is in worker 0.
@@ -318,4 +320,6 @@ def test_a_worker_that_never_starts_is_named():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA; with two GPUs it also tries NCCL")
 @pytest.mark.parametrize("name", ALL)
 def test_weights_on_a_gpu(name):
-    assert same(result["weights"] for result in run(name, 2, scenarios.spend_on_gpu))[0] == pytest.approx(10)
+    assert same(result["weights"] for result in run(name, 2, scenarios.run_phase_on_gpu))[0] == pytest.approx(
+        10
+    )

@@ -176,12 +176,12 @@ def test_live_tiles_behind_a_prefix_and_from_another_origin(page, town):
             assert [reply for reply in proxy.replies if reply[1] != 200] == [("/maps/v1/tilejson.json", 401)]
             assert all(path.startswith("/maps/") for path, _ in proxy.replies)
             asked = {path.partition("?")[0] for path, _ in proxy.replies}
-            for tile in tiles_over(service.map.about.bounds, int(page.browser.current_url.split("#")[1][:2])):
+            for tile in tiles_over(service.map.info.bounds, int(page.browser.current_url.split("#")[1][:2])):
                 place = f"{tile.z}/{tile.x}/{tile.y}"
                 assert {f"/maps/v1/tiles/{place}.geojson", f"/maps/v1/imagery/{place}.png"} <= asked
 
             page.open(elsewhere.origin)
-            middle = Tile.at(*service.map.about.centre, 19)
+            middle = Tile.at(*service.map.info.centre, 19)
             tiles = [[19, middle.x + x, middle.y + y] for x in range(-2, 3) for y in range(-2, 2)]
             statuses = page.browser.execute_async_script(
                 LOAD_TILES, f"{proxy.origin}/maps/v1/tilejson.json", tiles

@@ -29,7 +29,7 @@ _LOOPBACK = "127.0.0.1"
 _LOCAL_CONFIG: dict[str, object] = {
     # Dask has glibc hand memory back at once, and the network then spends its time on page faults.
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-    # Dask's servers answer HTTP even without a dashboard. These have nothing to say.
+    # Dask's servers answer HTTP even without a dashboard. Without routes, they answer 404.
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
@@ -90,26 +90,26 @@ def stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -
             suspects.append(item)
         else:
             yield item, outcome
-    # Dask blames every task that waited on a worker when it died. Alone, only the guilty one fails.
+    # Dask fails every task that was queued on a worker that died. Retried alone, only the cause fails again.
     for item in suspects:
         yield from _stream(client, task, [item])
 
 
 def _stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
     pending, done = iter(items), SimpleQueue[Future[Any]]()
-    flying: dict[Future[Any], Item] = {}
+    in_flight: dict[Future[Any], Item] = {}
     capacity = _Capacity(client)
     while True:
-        room = max(1, capacity.threads()) * _TASKS_PER_THREAD - len(flying)
+        room = max(1, capacity.threads()) * _TASKS_PER_THREAD - len(in_flight)
         if batch := list(islice(pending, max(room, 0))):
             try:
                 futures = client.map(task, batch, pure=False)
             except ClosedClientError as error:
                 raise _lost() from error
             for future, item in zip(futures, batch, strict=True):
-                flying[future] = item
+                in_flight[future] = item
                 future.add_done_callback(done.put)
-        if not flying:
+        if not in_flight:
             return
         try:
             finished = [done.get(timeout=_CHECK_EVERY_S)]
@@ -117,7 +117,7 @@ def _stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) 
             continue
         finished += [done.get() for _ in range(done.qsize())]
         for future, outcome in zip(finished, _outcomes(client, finished, capacity), strict=True):
-            yield flying.pop(future), outcome
+            yield in_flight.pop(future), outcome
 
 
 def _outcomes(client: Client, futures: list[Future[Any]], capacity: "_Capacity") -> list[Any]:
@@ -139,7 +139,7 @@ def _outcome(future: Future[Any], capacity: "_Capacity") -> Any:
                 return error
             if not isinstance(error, TimeoutError):
                 raise _lost() from error
-        capacity.threads()  # which gives up on a cluster that stays empty
+        capacity.threads()  # raises if the cluster has had no workers for too long
 
 
 def _lost() -> ClusterError:
@@ -154,11 +154,11 @@ class _Capacity:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._threads = 0
-        self._checked = self._staffed = time.monotonic()
+        self._checked_at = self._had_workers_at = time.monotonic()
         self._check()
 
     def threads(self) -> int:
-        if time.monotonic() - self._checked >= _CHECK_EVERY_S:
+        if time.monotonic() - self._checked_at >= _CHECK_EVERY_S:
             self._check()
         return self._threads
 
@@ -169,12 +169,12 @@ class _Capacity:
             threads = sum(self._client.nthreads().values())
         except OSError as error:
             raise _lost() from error
-        if not threads and self._staffed == self._checked:
+        if not threads and self._had_workers_at == self._checked_at:
             log.warning("The Dask cluster has no workers. Waiting for some to join.")
-        self._threads, self._checked = threads, time.monotonic()
+        self._threads, self._checked_at = threads, time.monotonic()
         if threads:
-            self._staffed = self._checked
-        elif self._checked - self._staffed > NO_WORKERS_TIMEOUT_S:
+            self._had_workers_at = self._checked_at
+        elif self._checked_at - self._had_workers_at > NO_WORKERS_TIMEOUT_S:
             raise ClusterError(
                 f"The Dask cluster has had no workers for {NO_WORKERS_TIMEOUT_S:.0f} s. "
                 "Finished cells are kept: start workers and run the same command again."

@@ -33,7 +33,7 @@ class Building:
 
 
 @dataclass
-class Plan:
+class TownLayout:
     side_m: float
     streets: list[Street] = field(default_factory=list)
     buildings: list[Building] = field(default_factory=list)
@@ -44,15 +44,15 @@ class Plan:
     vacant: list[Geometry] = field(default_factory=list)
 
 
-def plan_town(side_m: float, random: Generator) -> Plan:
-    plan = Plan(side_m, _streets(side_m, random))
-    roadway = shapely.union_all([street.line.buffer(street.width_m / 2) for street in plan.streets])
+def lay_out_town(side_m: float, random: Generator) -> TownLayout:
+    layout = TownLayout(side_m, _streets(side_m, random))
+    roadway = shapely.union_all([street.line.buffer(street.width_m / 2) for street in layout.streets])
     reserved = roadway.buffer(3.5)
     shapely.prepare(reserved)
-    for street in sorted(plan.streets, key=lambda street: -street.width_m):
-        _build_along(street, plan, reserved, random)
-    _plant(plan, roadway, random)
-    return plan
+    for street in sorted(layout.streets, key=lambda street: -street.width_m):
+        _build_along(street, layout, reserved, random)
+    _plant(layout, roadway, random)
+    return layout
 
 
 def _streets(side_m: float, random: Generator) -> list[Street]:
@@ -83,8 +83,8 @@ def _streets(side_m: float, random: Generator) -> list[Street]:
     return [street for street in streets if street.line.intersects(town)]
 
 
-def _build_along(street: Street, plan: Plan, reserved: Geometry, random: Generator) -> None:
-    town = shapely.box(0, 0, plan.side_m, plan.side_m)
+def _build_along(street: Street, layout: TownLayout, reserved: Geometry, random: Generator) -> None:
+    town = shapely.box(0, 0, layout.side_m, layout.side_m)
     shops = street.highway == "secondary"
     for side in (0, math.pi):
         for station_m in count(random.uniform(14, 22), 2 * _LOT_M if shops else _LOT_M):
@@ -98,16 +98,16 @@ def _build_along(street: Street, plan: Plan, reserved: Geometry, random: Generat
                 affinity.affine_transform(shape, [cosine, -sine, sine, cosine, here.x, here.y])
                 for shape in lot
             )
-            crowded = shapely.dwithin([building.outline for building in plan.buildings], outline, 3).any()
+            crowded = shapely.dwithin([building.outline for building in layout.buildings], outline, 3).any()
             if crowded or reserved.intersects(outline) or not town.intersects(outline):
                 continue
             if random.random() < 0.1:
-                plan.vacant.append(outline)
+                layout.vacant.append(outline)
                 continue
-            plan.buildings.append(Building(outline, None if shops else slope, angle + math.pi / 2))
-            plan.paving.append(paving)
+            layout.buildings.append(Building(outline, None if shops else slope, angle + math.pi / 2))
+            layout.paving.append(paving)
             if not shops and random.random() < 0.18 and not reserved.intersects(pool):
-                plan.pools.append(pool)
+                layout.pools.append(pool)
 
 
 def _house(kerb_m: float, random: Generator) -> tuple[Geometry, ...]:
@@ -130,9 +130,11 @@ def _shop(kerb_m: float, random: Generator) -> tuple[Geometry, ...]:
     return outline, outline, shapely.box(-half - 2, kerb_m + 3, half + 2, front), outline
 
 
-def _plant(plan: Plan, roadway: Geometry, random: Generator) -> None:
+def _plant(layout: TownLayout, roadway: Geometry, random: Generator) -> None:
     """Trunks stand on open ground. Crowns hang over roofs and streets."""
-    taken = shapely.union_all([roadway, *plan.paving, *plan.pools, *(b.outline for b in plan.buildings)])
-    trunks = random.uniform(0, plan.side_m, (round(plan.side_m**2 / 210), 2))
+    taken = shapely.union_all(
+        [roadway, *layout.paving, *layout.pools, *(b.outline for b in layout.buildings)]
+    )
+    trunks = random.uniform(0, layout.side_m, (round(layout.side_m**2 / 210), 2))
     free = trunks[~shapely.contains_xy(taken.buffer(1.5, quad_segs=1), *trunks.T)]
-    plan.trees += [(east, north, random.uniform(1.8, 5.2)) for east, north in free.tolist()]
+    layout.trees += [(east, north, random.uniform(1.8, 5.2)) for east, north in free.tolist()]

@@ -10,12 +10,12 @@ from mapgen.config.service import MAX_ZOOM
 from mapgen.geo import Bounds
 from mapgen.networks.card import ModelCard
 from mapgen.service.encoding import TILE_COLOURS
-from mapgen.service.source import About
+from mapgen.service.source import MapInfo
 from mapgen.service.state import Service
 from mapgen.store.schema import FOUND_FIELDS, PLURAL
 
 _FIRST_ZOOM = 17
-_NO_MAP = About("none", "Buildings and roads from the GeoTIFFs that you give it.")
+_NO_MAP = MapInfo("none", "Buildings and roads from the GeoTIFFs that you give it.")
 
 
 class VectorLayer(BaseModel):
@@ -51,7 +51,7 @@ class TileJson(BaseModel):
     mapgen: Extras
 
 
-def about_routes(service: Service) -> APIRouter:
+def metadata_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["about"])
 
     @router.get("/tilejson.json")
@@ -69,13 +69,13 @@ def about_routes(service: Service) -> APIRouter:
 
 
 def _tilejson(service: Service, base_url: str) -> TileJson:
-    about, settings = service.map.about if service.map else _NO_MAP, service.settings
+    info, settings = service.map.info if service.map else _NO_MAP, service.settings
     query = f"?{urlencode({'token': settings.tile_token.get_secret_value()})}" if settings.tile_token else ""
 
     def address(route: str, suffix: str) -> str:
         return f"{base_url}/v1/{route}/{{z}}/{{x}}/{{y}}.{suffix}{query}"
 
-    status = {"osm_status": "String", "osm_id": "String"} if about.compared else {}
+    status = {"osm_status": "String", "osm_id": "String"} if info.compared else {}
     layers = [
         VectorLayer(
             id=PLURAL[kind],
@@ -84,16 +84,16 @@ def _tilejson(service: Service, base_url: str) -> TileJson:
         for kind, fields in FOUND_FIELDS.items()
     ]
     return TileJson(
-        description=about.description,
-        attribution=about.attribution or "",
+        description=info.description,
+        attribution=info.attribution or "",
         tiles=[address("tiles", "mvt")],
-        minzoom=about.min_zoom,
-        bounds=about.bounds,
-        center=(*about.centre, max(about.min_zoom, _FIRST_ZOOM)),
+        minzoom=info.min_zoom,
+        bounds=info.bounds,
+        center=(*info.centre, max(info.min_zoom, _FIRST_ZOOM)),
         vector_layers=layers,
         mapgen=Extras(
-            source=about.source,
-            compared=about.compared,
+            source=info.source,
+            compared=info.compared,
             colours=TILE_COLOURS,
             max_tile_features=settings.max_tile_features,
             geojson=address("tiles", "geojson"),

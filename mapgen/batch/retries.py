@@ -35,9 +35,11 @@ def attempt_squares(mapper: Mapper, mosaic: Mosaic, cell: Window, squares: Seque
             log.debug("Cell %s failed", cell.key, exc_info=True)
             reason = f"{type(error).__name__}: {error}"
             continue
-        gaps = [_gap(mosaic, square, image, windows) for square in squares for image in reader.broken]
+        gaps = [
+            _failed_window(mosaic, square, image, windows) for square in squares for image in reader.broken
+        ]
         return CellResult(cell, windows + gaps, " ".join(reader.broken.values()) or None, dict(clock.cpu_s))
-    return CellResult(cell, [_gap(mosaic, square) for square in squares], reason)
+    return CellResult(cell, [_failed_window(mosaic, square) for square in squares], reason)
 
 
 def attempt_cell(mapper: Mapper, mosaic: Mosaic, cell: Window) -> CellResult:
@@ -47,7 +49,7 @@ def attempt_cell(mapper: Mapper, mosaic: Mosaic, cell: Window) -> CellResult:
 
 
 def failed_cell(mosaic: Mosaic, cell: Window, reason: str) -> CellResult:
-    return CellResult(cell, [_gap(mosaic, cell)], reason)
+    return CellResult(cell, [_failed_window(mosaic, cell)], reason)
 
 
 def combine(cell: Window, parts: Iterable[CellResult]) -> CellResult:
@@ -61,7 +63,7 @@ def combine(cell: Window, parts: Iterable[CellResult]) -> CellResult:
 
 @dataclass
 class _TolerantReader:
-    """Leaves out the images that cannot be read, so that a broken file does not take its neighbours along."""
+    """Leaves out the images that cannot be read, so that the files beside a broken one are still mapped."""
 
     mosaic: Mosaic
     broken: dict[Image, str] = field(default_factory=dict)
@@ -70,7 +72,7 @@ class _TolerantReader:
         try:
             return self.mosaic.read(window)
         except SourceError:
-            return self._read_each(window)  # which is also the second try
+            return self._read_each(window)  # this also serves as the retry
 
     def _read_each(self, window: Window) -> Pixels:
         rgb, source = np.zeros((3, *window.shape), np.uint8), np.full(window.shape, -1, np.int32)
@@ -86,7 +88,7 @@ class _TolerantReader:
         return Pixels(window, rgb, source >= 0, source)
 
 
-def _gap(
+def _failed_window(
     mosaic: Mosaic, square: Window, image: Image | None = None, mapped: Sequence[WindowResult] = ()
 ) -> WindowResult:
     """A result that only marks as failed the unmapped ground of a square, or of one image in it."""

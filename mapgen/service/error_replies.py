@@ -30,12 +30,12 @@ class Problem(BaseModel):
     detail: str
 
 
-def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+def error_responses(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """The failures of a route, for the OpenAPI document."""
     return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
 
 
-def answer_failures(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     async def invalid(request: Request, error: RequestValidationError) -> JSONResponse:
         return _problem(422, " ".join(f"{fault['loc'][-1]}: {fault['msg']}." for fault in error.errors()))

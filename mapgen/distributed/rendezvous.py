@@ -1,4 +1,4 @@
-"""The rendezvous store, where workers leave notes for each other, behind a watchdog."""
+"""The key-value store through which workers coordinate: torch's TCPStore, with timeouts that hold."""
 
 import json
 import os
@@ -51,7 +51,7 @@ class Watchdog:
         """`check` may end the wait early by raising."""
         future: Future[Result] = Future()
         self._calls.put((function, future))
-        # Slices are counted, so that time during which the whole job was suspended is not.
+        # Count waits instead of reading the clock, so that suspending the whole job causes no timeout.
         for _ in range(int(timeout_s / WAIT_SLICE_S) + 1):
             if wait([future], WAIT_SLICE_S).done:
                 return future.result()
@@ -80,14 +80,14 @@ def serve_store(host: str, port: int = 0) -> TCPStore:
     )
 
 
-class Board:
+class RendezvousStore:
     """Values are JSON or float32 vectors. Any thread may call, and every call ends in bounded time."""
 
     def __init__(
         self, host: str, port: int, settings: ClusterSettings, *, server: TCPStore | None = None
     ) -> None:
         self.host, self.port = host, port
-        self._server = server  # it serves for as long as it is referred to
+        self._server = server  # the server runs only while a reference to it exists
         self._timeout_s = settings.peer_timeout_s
         self._watchdog = Watchdog()
         self._failure: str | None = None
@@ -103,10 +103,10 @@ class Board:
                 "Check the address, the firewall, and that the first node has started."
             ) from error
         # torchrun keeps its store when it restarts the workers.
-        self.store: Store = PrefixStore(f"mapgen/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", client)
+        self.client: Store = PrefixStore(f"mapgen/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", client)
 
     @classmethod
-    def from_environment(cls, rank: int, settings: ClusterSettings) -> "Board":
+    def from_environment(cls, rank: int, settings: ClusterSettings) -> "RendezvousStore":
         host, port = os.environ.get("MASTER_ADDR"), read_number("MASTER_PORT", 0)
         if not host or not 0 < port < 65536:
             raise InputError(
@@ -135,45 +135,45 @@ class Board:
         raise ClusterError(self._failure)
 
     def add(self, key: str, amount: int) -> int:
-        return self._call(lambda: self.store.add(key, amount))
+        return self._call(lambda: self.client.add(key, amount))
 
     def put(self, key: str, value: object) -> None:
-        self._call(lambda: self.store.set(key, json.dumps(value)))
+        self._call(lambda: self.client.set(key, json.dumps(value)))
 
     def get(self, key: str) -> Any:
         """None if nobody has put the key."""
         return json.loads(self._read(key) or "null")
 
     def get_all(self, keys: list[str]) -> list[Any]:
-        # One round trip, once all are there.
-        if self._call(lambda: self.store.check(keys)):
-            return [json.loads(value) for value in self._call(lambda: self.store.multi_get(keys))]
+        # One round trip is enough when all the keys exist.
+        if self._call(lambda: self.client.check(keys)):
+            return [json.loads(value) for value in self._call(lambda: self.client.multi_get(keys))]
         return [self.get(key) for key in keys]
 
     def append(self, key: str, value: object) -> None:
-        self._call(lambda: self.store.append(key, json.dumps(value) + "\n"))  # type: ignore[attr-defined]
+        self._call(lambda: self.client.append(key, json.dumps(value) + "\n"))  # type: ignore[attr-defined]
 
     def entries(self, key: str) -> list[Any]:
         return [json.loads(line) for line in self._read(key).splitlines()]
 
     def _read(self, key: str) -> bytes:
-        return self._call(lambda: self.store.get(key) if self.store.check([key]) else b"")
+        return self._call(lambda: self.client.get(key) if self.client.check([key]) else b"")
 
     def put_vector(self, key: str, vector: torch.Tensor) -> None:
         for index, chunk in enumerate(vector.cpu().split(CHUNK_FLOATS)):
-            self._call(partial(self.store.set, f"{key}/{index}", chunk.numpy().tobytes()))
+            self._call(partial(self.client.set, f"{key}/{index}", chunk.numpy().tobytes()))
 
     def get_vector(self, key: str, size: int) -> torch.Tensor:
         vector = torch.empty(size)
         for index, chunk in enumerate(vector.split(CHUNK_FLOATS)):
             chunk.numpy()[:] = np.frombuffer(
-                self._call(partial(self.store.get, f"{key}/{index}")), np.float32
+                self._call(partial(self.client.get, f"{key}/{index}")), np.float32
             )
         return vector
 
     def drop_vector(self, key: str, size: int) -> None:
         for index in range(-(-size // CHUNK_FLOATS)):
-            self._call(partial(self.store.delete_key, f"{key}/{index}"))
+            self._call(partial(self.client.delete_key, f"{key}/{index}"))
 
     def close(self) -> None:
         # Writes are not acknowledged, and the answer to a read shows that they have arrived.

@@ -6,8 +6,8 @@ from itertools import islice
 
 from torch import Tensor
 
-from mapgen.distributed.mixer import IDLE_S, Exchange, Mixer
-from mapgen.distributed.topology import FixedRing, RandomRings, outward
+from mapgen.distributed.gossip import IDLE_S, Exchange, Mixer
+from mapgen.distributed.topology import FixedRing, RandomRings, others_by_distance
 
 MAX_BACKOFF_S = 0.02
 MAX_OWED = 2
@@ -15,7 +15,7 @@ MAX_TURNS_BEHIND = 8
 
 
 class PairMixer(Mixer):
-    """Each step earns one exchange. A worker calls a random peer, and a peer that is engaged declines."""
+    """Each step earns one exchange. A worker calls a random peer, and a peer that is busy declines."""
 
     share_of_difference = 1 / 2
 
@@ -29,20 +29,20 @@ class PairMixer(Mixer):
 
     def _complete(self, own: Tensor, theirs: Tensor) -> None:
         super()._complete(own, theirs)
-        # Being called counts too, also in advance, or workers would exchange nearly twice in a step.
+        # An exchange that the peer started counts too, or there would be nearly two for each step.
         self._owed, self._next_call_at = max(self._owed - 1, -MAX_OWED), 0.0
 
     def _advance(self) -> float:
         # Answers to this worker's own call come first, since their weights have already travelled.
         for exchange in sorted(self._asked, key=lambda each: self._asked[each] is None):
-            if self._is_engaged():
+            if self._is_busy():
                 self._decline([exchange])
             else:
                 self._offer(exchange, self.snapshot())
         peers = [peer for peer in self.links if self._is_present(peer)]
-        if self._owed <= 0 or not peers or self._is_engaged():
+        if self._owed <= 0 or not peers or self._is_busy():
             return IDLE_S
-        if self._next_call_at is None:  # declined: workers that called each other must not do so again
+        if self._next_call_at is None:  # declined: a random pause keeps two callers from colliding again
             self._next_call_at = time.monotonic() + self._random.uniform(0, MAX_BACKOFF_S)
         if (pause_s := self._next_call_at - time.monotonic()) > 0:
             return pause_s
@@ -70,7 +70,7 @@ class RingMixer(Mixer):
             # Offers for past turns come from a worker that was away, or that sees another ring after a loss.
             self._decline([exchange for exchange in self._asked if exchange.ticket <= self._turn])
             heard = max((exchange.ticket for exchange in self._asked), default=0)
-            if self._is_engaged() or self._turn >= max(self._steps, heard):
+            if self._is_busy() or self._turn >= max(self._steps, heard):
                 return IDLE_S
             self._turn = heard if heard > self._turn + MAX_TURNS_BEHIND else self._turn + 1
             snapshot = self.snapshot()
@@ -78,7 +78,7 @@ class RingMixer(Mixer):
                 self._offer(Exchange(peer, self._turn), snapshot)
 
     def _neighbours(self) -> set[int]:
-        ways = outward(self._topology.ring(self._turn), self._rank)
+        ways = others_by_distance(self._topology.ring(self._turn), self._rank)
         return {peer for way in ways for peer in islice(filter(self._is_present, way), 1)}
 
 

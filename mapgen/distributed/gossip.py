@@ -1,4 +1,4 @@
-"""Exchanges of snapshots in the background, whose differences are added between steps.
+"""Gossip averaging: peers swap snapshots of their weights in the background, and apply them between steps.
 
 An exchange has a ticket. Each end offers its snapshot under that ticket, or the second declines. Both
 ends then hold the same two snapshots and add opposite corrections, which keeps the mean of all workers.
@@ -14,10 +14,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from mapgen.distributed.groups import Connector
-from mapgen.distributed.link import Link, Message
+from mapgen.distributed.groups import GroupFactory
+from mapgen.distributed.link import Message, PeerLink
 from mapgen.distributed.topology import FixedRing, RandomRings
-from mapgen.distributed.weights import Flat
+from mapgen.distributed.weights import FlatTensors
 
 IDLE_S = 0.25
 
@@ -38,20 +38,20 @@ class Mixer(ABC):
     share_of_difference: float
     topology_type: type[FixedRing] = RandomRings
 
-    def __init__(self, connector: Connector, members: Sequence[int]) -> None:
-        self._roster, self._rank = connector.roster, connector.roster.rank
-        self._topology = self.topology_type(members, connector.settings.max_links)
-        self._timeout_s = 2 * connector.settings.peer_timeout_s
+    def __init__(self, factory: GroupFactory, members: Sequence[int]) -> None:
+        self._membership, self._rank = factory.membership, factory.membership.rank
+        self._topology = self.topology_type(members, factory.settings.max_links)
+        self._timeout_s = 2 * factory.settings.peer_timeout_s
         self._changed = threading.Condition()
         self._offered: dict[Exchange, Offer] = {}
         self._asked: dict[Exchange, Tensor | None] = {}
         self._correction: Tensor | None = None
         self._is_open = self._is_closed = False
-        self.links: dict[int, Link] = {}
+        self.links: dict[int, PeerLink] = {}
         # All workers connect their pairs in one order, so no two wait for each other.
         for peer in sorted(self._topology.peers(self._rank)):
-            group = connector.gloo("pair", sorted([self._rank, peer]))
-            self.links[peer] = Link(group, partial(self._receive, peer))
+            group = factory.gloo("pair", sorted([self._rank, peer]))
+            self.links[peer] = PeerLink(group, partial(self._receive, peer))
         self._thread = threading.Thread(target=self._run, name="mixer", daemon=True)
         self._thread.start()
 
@@ -64,16 +64,16 @@ class Mixer(ABC):
 
     @abstractmethod
     def _advance(self) -> float:
-        """Answer what was asked and start what is due. Returns the seconds until it wants another look."""
+        """Answer what was asked and start what is due. Returns the seconds until the next call is due."""
 
-    def open(self, parameters: Flat) -> None:
+    def open(self, parameters: FlatTensors) -> None:
         with self._changed:
             self._parameters, self._stepped = parameters, parameters.read().cpu()
             self._is_open = True
             self._reset()
 
     def after_step(self) -> Tensor | None:
-        """Add what exchanges have brought, which is returned, and show peers the new weights."""
+        """Apply and return the correction from finished exchanges, and take a new snapshot for peers."""
         with self._changed:
             correction = self._apply_correction()
             self._stepped = self._parameters.read().cpu()
@@ -82,14 +82,14 @@ class Mixer(ABC):
         return correction
 
     def finish(self) -> Tensor | None:
-        """Decline from now on, wait for the answers to this worker's own offers, and add the last."""
+        """Decline new exchanges, wait for the open ones, and apply the last correction."""
         with self._changed:
             self._is_open = False
             self._changed.notify_all()
             while self._offered:
-                self._roster.check()
+                self._membership.check()
                 self._changed.wait(IDLE_S)
-                self._drop_hopeless()
+                self._drop_dead_exchanges()
             return self._apply_correction()
 
     def _apply_correction(self) -> Tensor | None:
@@ -101,16 +101,16 @@ class Mixer(ABC):
     def _run(self) -> None:
         with self._changed:
             while not self._is_closed:
-                self._drop_hopeless()
+                self._drop_dead_exchanges()
                 if not self._is_open:
                     self._decline(list(self._asked))
                 self._changed.wait(self._advance() if self._is_open else IDLE_S)
 
-    def _drop_hopeless(self) -> None:
+    def _drop_dead_exchanges(self) -> None:
         oldest = time.monotonic() - self._timeout_s
         unanswered = {exchange.peer for exchange, offer in self._offered.items() if offer.made_at < oldest}
-        for peer in self.links.keys() & (unanswered | self._roster.gone.keys()):
-            self.links[peer].cut()
+        for peer in self.links.keys() & (unanswered | self._membership.gone.keys()):
+            self.links[peer].abort()
         for exchanges in (self._offered, self._asked):
             for exchange in [each for each in exchanges if self.links[each.peer].is_broken]:
                 del exchanges[exchange]
@@ -126,10 +126,12 @@ class Mixer(ABC):
             self._changed.notify_all()
 
     def _is_present(self, peer: int) -> bool:
-        return peer in self.links and not self.links[peer].is_broken and peer not in self._roster.quiet
+        return (
+            peer in self.links and not self.links[peer].is_broken and peer not in self._membership.suspected
+        )
 
-    def _is_engaged(self) -> bool:
-        """An exchange with a peer that has gone quiet stays open, but holds up no other."""
+    def _is_busy(self) -> bool:
+        """Whether an exchange is open. One with a suspected peer does not count, so it blocks no other."""
         return any(self._is_present(exchange.peer) for exchange in self._offered)
 
     def snapshot(self) -> Tensor:
@@ -157,7 +159,7 @@ class Mixer(ABC):
             self._correction = difference.mul_(self.share_of_difference)
         else:
             self._correction.add_(difference, alpha=self.share_of_difference)
-        self._roster.record.exchanges += 1
+        self._membership.record.exchanges += 1
 
     def close(self) -> None:
         with self._changed:
