@@ -1,14 +1,25 @@
-"""What GDAL's requests and our own have in common."""
+"""What GDAL's HTTP requests share with ours: the User-Agent, retries, and keeping tokens out of text."""
 
 import logging
 import re
+from collections.abc import Callable
 from importlib.metadata import version
+from typing import Protocol
+
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
+
+from mapgen.config.sources import SourceSettings
 
 USER_AGENT = f"mapgen/{version('mapgen')} (building and road mapping from aerial imagery)"
 MAX_WAIT_S = 120.0
 
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 _LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
+
+
+class Signer(Protocol):
+    def __call__(self, url: str, *, renew: bool = False) -> str:
+        """The URL with a token. `renew` asks for a new one, because the last may have been refused."""
 
 
 def redact(text: str) -> str:
@@ -22,6 +33,22 @@ def redact_record(record: logging.LogRecord) -> bool:
     return True
 
 
-def pause_s(first_s: float, retry: int) -> float:
-    """The pause before a retry, which is counted from 0."""
-    return min(first_s * 2.0**retry, MAX_WAIT_S)
+def retrying(
+    settings: SourceSettings,
+    when: Callable[[BaseException], bool],
+    *,
+    before_sleep: Callable[[RetryCallState], None],
+) -> Retrying:
+    """Retries the errors that `when` accepts. The pause doubles, or is the error's `wait_s` if longer."""
+    backoff = wait_exponential(multiplier=settings.retry_wait_s, max=MAX_WAIT_S)
+    return Retrying(
+        retry=retry_if_exception(when),
+        stop=stop_after_attempt(settings.retries + 1),
+        wait=lambda state: max(backoff(state), getattr(last_error(state), "wait_s", 0.0)),
+        before_sleep=before_sleep,
+        reraise=True,
+    )
+
+
+def last_error(state: RetryCallState) -> BaseException | None:
+    return state.outcome.exception() if state.outcome else None

@@ -1,4 +1,4 @@
-"""A look into well-known binary before GEOS parses it."""
+"""Checks of well-known binary (WKB) before GEOS parses it."""
 
 import struct
 

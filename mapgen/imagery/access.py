@@ -3,12 +3,11 @@
 import logging
 import os
 import re
-import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import rasterio
 from rasterio._err import CPLE_BaseError
@@ -16,7 +15,7 @@ from rasterio.env import set_gdal_config
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
-from mapgen.config.network import USER_AGENT, pause_s, redact, redact_record
+from mapgen.config.network import USER_AGENT, Signer, redact, redact_record, retrying
 from mapgen.config.sources import SourceSettings
 from mapgen.imagery.discover import is_url
 
@@ -29,11 +28,6 @@ CACHE_BYTES = 64 * 2**20
 _FINAL = re.compile(r"response code: 4(04|10)|Range downloading not supported")
 
 
-class Signer(Protocol):
-    def __call__(self, url: str, *, renew: bool = False) -> str:
-        """The URL with a token. `renew` asks for a new one, because the last may have been refused."""
-
-
 @dataclass(frozen=True)
 class Access:
     # With drivers named, a file is taken alone: no sidecar, overview or other file is opened for it.
@@ -42,7 +36,7 @@ class Access:
     signer: Signer | None = None
 
     def open(self, location: str, **options: int) -> DatasetReader:
-        """Call it, and use the dataset, within `attempt`."""
+        """Open and read within `attempt`, which sets GDAL's options."""
         url = self.signer(location) if self.signer and is_url(location) else location
         # rasterio.open takes one driver at most.
         return DatasetReader(url, driver=self.drivers and list(self.drivers), sharing=False, **options)
@@ -50,18 +44,18 @@ class Access:
     def attempt(self, location: str, action: Callable[[], T]) -> T:
         """Run an action that opens the location. One on a URL is retried, with a new token."""
         _set_up_gdal()
-        retry = 0
-        while True:
-            try:
-                with rasterio.Env(**self._options(location)):
-                    return action()
-            except GDAL_ERRORS as error:
-                if not is_url(location) or retry >= self.settings.retries or _FINAL.search(str(error)):
-                    raise
-            time.sleep(pause_s(self.settings.retry_wait_s, retry))
-            retry += 1
+
+        def run() -> T:
+            with rasterio.Env(**self._options(location)):
+                return action()
+
+        def renew_token(_: object) -> None:
             if self.signer:
                 self.signer(location, renew=True)
+
+        return (
+            retrying(self.settings, _may_pass, before_sleep=renew_token)(run) if is_url(location) else run()
+        )
 
     def _options(self, location: str) -> dict[str, str]:
         if not is_url(location):
@@ -76,9 +70,13 @@ class Access:
             "GDAL_HTTP_LOW_SPEED_TIME": timeout_s,
             "GDAL_HTTP_LOW_SPEED_LIMIT": "1",
             "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
-            # GDAL would remember a failure, and give it to every retry.
+            # GDAL would otherwise cache a failed request, so that no retry could succeed.
             "CPL_VSIL_CURL_NON_CACHED": "/vsi",
         }
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(error, GDAL_ERRORS) and not _FINAL.search(str(error))
 
 
 def cause_of(error: BaseException) -> str:
@@ -92,6 +90,6 @@ def cause_of(error: BaseException) -> str:
 def _set_up_gdal() -> None:
     if "GDAL_CACHEMAX" not in os.environ:
         set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
-    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # it becomes an error with a remedy
+    warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # we raise our own error for it
     for name in ("_base", "_env", "_err", "_io", "env"):
         logging.getLogger(f"rasterio.{name}").addFilter(redact_record)

@@ -14,7 +14,7 @@ from mapgen.imagery.radiometry import find_opaque, find_white, to_bytes
 Rgb = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
-# Real shadows and roofs reach these values, so as nodata they leave a doubt.
+# Shadows and roofs reach these values too, so as nodata they count only in large patches.
 _EXTREMES = (0, 255, 65_535)
 
 
@@ -46,7 +46,7 @@ class Colours:
         return cls(bands, white, None, alpha, has_mask, nodata)
 
     def read(self, dataset: DatasetReader, window: Window) -> tuple[Rgb, Mask, Mask]:
-        """The colours, the pixels that may be valid, and those that have the colour of blank ground."""
+        """The colours, the pixels that may be valid, and those that have the colour of nodata fill."""
         values = dataset.read(self.bands.numbers, window=window)
         valid = np.ones(values.shape[1:], dtype=bool)
         fill = np.zeros_like(valid)

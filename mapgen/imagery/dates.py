@@ -20,7 +20,7 @@ def flight_date(tags: Mapping[str, str], name: str) -> date | None:
     for tag in _FLIGHT_TAGS:
         if day := _parse(upper.get(tag, "")):
             return day
-    # Some programs put the time of export into this tag, which a name from another year gives away.
+    # Some programs put the time of export in this tag, so it is dropped if the name has another year.
     day, named_year = _parse(upper.get("TIFFTAG_DATETIME", "")), _named_day(name)[0]
     return day if day and named_year in (0, day.year) else None
 

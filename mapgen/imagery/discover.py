@@ -12,7 +12,7 @@ from mapgen.errors import InputError, LimitError
 from mapgen.imagery.limits import MAX_FILES, MAX_FOLDER_DEPTH, MAX_ZIP_MEMBERS
 from mapgen.store.lock import WORK
 
-# No GDAL that pip installs can read these. They are listed so that the user hears of them.
+# No GDAL that pip installs can read these. They are listed so that they are reported, and not skipped.
 PROPRIETARY = {".sid": "MrSID", ".ecw": "ECW"}
 
 _RASTERS = {".tif", ".tiff", ".gtif", ".btf", ".jp2", ".j2k", ".vrt", ".img", ".ntf", ".nitf", ".bil", ".bip"}

@@ -1,4 +1,4 @@
-"""Which ground a set of footprints covers, in windows and cells of the grid."""
+"""A spatial index of image footprints, which says which windows and cells of the grid they cover."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -30,15 +30,15 @@ class FootprintIndex:
     def __reduce__(self) -> tuple[type["FootprintIndex"], tuple[list[Geometry], Geometry | None]]:
         return FootprintIndex, (list(self._footprints), self._area)
 
-    def covers(self, window: Window, only: int | None = None) -> list[tuple[int, Window]]:
+    def covers(self, window: Window, *, only: int | None = None) -> list[tuple[int, Window]]:
         """The number of each footprint that the window meets within the area, and the part that it covers."""
-        ground = self.area_in(window)
-        if ground is None:
-            ground = shapely.box(*window.bounds_m)
+        wanted = self.area_in(window)
+        if wanted is None:
+            wanted = shapely.box(*window.bounds_m)
         found = []
         for index in self._near(window) if only is None else [only]:
             footprint = self._footprint_m(index, window.grid)
-            shared = _polygons(shapely.intersection(footprint, ground))
+            shared = _polygons(shapely.intersection(footprint, wanted))
             parts = [part.bounds for part in shared if part.intersects(shapely.box(*_inner(window)))]
             if parts and (part := enclose(map(window.grid.window, parts)).intersection(window)):
                 found.append((index, part))
@@ -65,7 +65,7 @@ class FootprintIndex:
         )
 
     def cell_rows(self, resolution_m: float, size_px: int) -> Iterator[Window]:
-        """Each run of cells side by side that hold ground of their own zone, by zone, row and column."""
+        """Runs of adjacent cells that have imagery within their own zone, by zone, row and column."""
         if not len(self._footprints):
             return
         west, _, east, _ = shapely.total_bounds(self._footprints)
@@ -120,7 +120,7 @@ def enclose(windows: Iterable[Window]) -> Window:
 
 
 def _near_zone_m(lonlat: Geometry, grid: Grid) -> Geometry:
-    """Far from its zone, the projection folds over."""
+    """In metres, clipped to near the zone, because UTM is not defined far outside it."""
     west, south, east, north = zone_strip(grid.zone).bounds
     near = shapely.intersection(lonlat, shapely.box(west - 12, south, east + 12, north))
     metres = grid.to_metres(shapely.segmentize(near, _STRAIGHT_DEGREES))

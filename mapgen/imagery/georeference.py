@@ -37,7 +37,7 @@ def crs_of(dataset: DatasetReader, *, sidecars: bool) -> str:
         if crs and _is_on_earth(crs):
             return str(crs)
     if abs(transform.c) <= 180 and abs(transform.f) <= 90 and abs(transform.determinant) < 1e-8:
-        return LONLAT  # no other unit gives such numbers
+        return LONLAT  # coordinates and pixels this small can only be degrees
     raise InputError(
         f"it has coordinates but no known coordinate system. Put its .prj file beside it. Or: {_ASSIGN}"
     )
@@ -55,7 +55,9 @@ def locate(crs: str, transform: Affine, width: int, height: int) -> tuple[Geomet
 
     lon, lat = to_lonlat(width / 2 + np.array([0, 0, 1, 0]), height / 2 + np.array([0, 0, 0, 1]))
     across_m, down_m = _EARTH.inv(lon[:2], lat[:2], lon[2:], lat[2:])[2]
-    resolution_m = float(f"{math.sqrt(across_m * down_m):.3g}")  # without the projection's slight scale
+    resolution_m = float(
+        f"{math.sqrt(across_m * down_m):.3g}"
+    )  # rounded, to drop the projection's scale error
     if not FINEST_M <= resolution_m <= COARSEST_M * 1.01:
         raise LimitError(
             f"its pixels measure {resolution_m:g} m, and only {FINEST_M:g} to {COARSEST_M:g} m "

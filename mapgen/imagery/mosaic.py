@@ -13,20 +13,17 @@ import shapely
 from numpy.typing import NDArray
 from shapely import Geometry
 
-from mapgen.config.bbox import describe_bounds
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError, SourceError
 from mapgen.geo import Grid, Window
-from mapgen.geo.area import swap_hint
 from mapgen.imagery.access import Access
 from mapgen.imagery.bands import looks_infrared, parse_bands
 from mapgen.imagery.dates import precedence
-from mapgen.imagery.describe import describe_all
 from mapgen.imagery.discover import find_rasters, is_url
+from mapgen.imagery.files import FileSource
 from mapgen.imagery.footprints import FootprintIndex, enclose
 from mapgen.imagery.image import Image
-from mapgen.imagery.pool import DatasetPool
-from mapgen.imagery.reader import Reader
+from mapgen.imagery.source import ImageSource
 from mapgen.store.files import fingerprint
 
 # Bounds the memory that resampling takes beside the result.
@@ -48,20 +45,12 @@ class Pixels:
 class Mosaic:
     """Safe to share between threads and to send to other processes. A pixel is the same in every window."""
 
-    def __init__(
-        self,
-        images: Iterable[Image],
-        reader: Reader,
-        *,
-        area: Geometry | None = None,
-        unreadable: Iterable[tuple[str, str]] = (),
-    ) -> None:
+    def __init__(self, source: ImageSource, *, area: Geometry | None = None) -> None:
+        self.source, self.area = source, area
         # Where images overlap, the earlier in this list wins.
-        self.images = sorted(images, key=precedence)
-        self.area = area
+        self.images = sorted(source.images, key=precedence)
         # Files that were left out, each with the reason and the remedy.
-        self.unreadable = list(unreadable)
-        self._reader = reader
+        self.unreadable = list(source.unreadable)
         self._numbers = {image.id: number for number, image in enumerate(self.images)}
         self._index = FootprintIndex([image.footprint for image in self.images], area)
 
@@ -77,11 +66,11 @@ class Mosaic:
             yield from run.cells(size_px)
 
     def count_cells(self, resolution_m: float, size_px: int) -> int:
-        """Far quicker than going through them."""
+        """The number of `cells`, without listing them."""
         return self._index.count_cells(resolution_m, size_px)
 
     def images_in(self, window: Window) -> list[Image]:
-        """The winner first."""
+        """In order of precedence: the newest first."""
         return [self.images[number] for number, _ in self._covers(window, None)]
 
     def extent(self, window: Window, *, image: Image | None = None) -> Window | None:
@@ -100,7 +89,7 @@ class Mosaic:
                 down, across = piece.slices(window)
                 if not wanted[down, across].any():  # an image that is hidden is not even opened
                     continue
-                colours, valid = self._reader.read(self.images[number], piece)
+                colours, valid = self.source.read(self.images[number], piece)
                 valid &= wanted[down, across]
                 where = True if valid.all() else valid  # a plain copy is several times faster
                 np.copyto(rgb[:, down, across], colours, where=where)
@@ -116,17 +105,15 @@ class Mosaic:
         return self._fingerprint(self.images_in(window), self._index.area_in(window))
 
     def close(self) -> None:
-        """Let go of open files, so that Windows can delete them. Reading opens them again."""
-        self._reader.pool.forget()
+        """Close open files, so that Windows can delete them. Reading opens them again."""
+        self.source.close()
 
     def _covers(self, window: Window, image: Image | None) -> list[tuple[int, Window]]:
-        return self._index.covers(window, None if image is None else self._numbers[image.id])
+        return self._index.covers(window, only=None if image is None else self._numbers[image.id])
 
     def _fingerprint(self, images: Iterable[Image], area: Geometry | None) -> str:
-        contents = [(image.id, image.version, image.date) for image in images]
-        return fingerprint(
-            contents, self._reader.bands, None if area is None else shapely.normalize(area).wkb
-        )
+        contents = [(image.id, self.source.identity(image), image.date) for image in images]
+        return fingerprint(contents, self.source.bands, None if area is None else shapely.normalize(area).wkb)
 
 
 def open_mosaic(
@@ -144,15 +131,10 @@ def open_mosaic(
     """
     if not paths:
         raise InputError("No imagery was given. Give a raster, a folder, a glob or a URL.")
-    pool = DatasetPool(Access(None if drivers is None else tuple(drivers), settings or SourceSettings()))
+    access = Access(None if drivers is None else tuple(drivers), settings or SourceSettings())
     chosen = parse_bands(bands) if bands else None
     locations = find_rasters(paths) if drivers is None else [str(Path(path).absolute()) for path in paths]
-    images, unreadable = describe_all(locations, pool, chosen)
-    for uri, reason in unreadable:
-        log.warning("Leaving out %s: %s", uri, reason)
-    if area is not None:
-        images = _within(images, area)
-    mosaic = Mosaic(images, Reader(pool, chosen), area=area, unreadable=unreadable)
+    mosaic = Mosaic(FileSource(locations, access, bands=chosen, area=area), area=area)
     if chosen is None and drivers is None:
         _warn_of_infrared(mosaic)
     return mosaic
@@ -171,18 +153,6 @@ def _warn_of_infrared(mosaic: Mosaic) -> None:
                     "%s looks like colour-infrared. If its plants are red, give --bands cir.", image.uri
                 )
                 return
-
-
-def _within(images: list[Image], area: Geometry) -> list[Image]:
-    footprints = [image.footprint for image in images]
-    met = shapely.STRtree(footprints).query(area, predicate="intersects")
-    if not len(met):
-        bounds = tuple(shapely.total_bounds(footprints))
-        raise InputError(
-            f"The area ({describe_bounds(area.bounds)}) misses the imagery ({describe_bounds(bounds)}). "
-            + (swap_hint(area.bounds, bounds) or "Correct it, or leave it out to map all of the imagery.")
-        )
-    return [images[number] for number in met]
 
 
 def _pieces(window: Window) -> Iterator[Window]:

@@ -1,4 +1,4 @@
-"""Open files for any number of threads, within a bound. Opening one can cost more than reading it."""
+"""A bounded pool of open GDAL datasets for all threads. Opening one can cost more than reading it."""
 
 import os
 import threading

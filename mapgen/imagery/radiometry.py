@@ -1,4 +1,4 @@
-"""What a file's numbers mean: the value of white, and whether a band tagged alpha really is one.
+"""Radiometry: how a file's values scale to 8 bits, and whether a band tagged alpha really is one.
 
 Both are decided once for each file, from a fixed sample, so that they are the same in every window.
 """
@@ -69,7 +69,7 @@ def _sample(
 
 
 def _sample_blocks(dataset: DatasetReader, numbers: list[int], *, overviews: bool) -> Iterator[Values]:
-    """A look at the whole file, and then all of it piece by piece, in case it is mostly blank."""
+    """A sparse sample of the whole file first, and then every block, in case the file is mostly blank."""
     height, width = dataset.shape
     if max(height, width) > _SCAN_PX:
         if (

@@ -96,7 +96,7 @@ def _warp(raster: Raster, window: Window, row: Positions, col: Positions) -> tup
     def remap(plane: Rgb, kernel: int) -> Rgb:
         return np.asarray(cv2.remap(plane, x, y, kernel, borderMode=cv2.BORDER_REPLICATE), dtype=np.uint8)
 
-    if not valid.all():  # a pixel that blank ground would tint is blank too
+    if not valid.all():  # a pixel that is interpolated from a blank one is blank too
         inside &= remap(valid.view(np.uint8) * np.uint8(255), cv2.INTER_LINEAR) == 255
     return np.stack([remap(band, cv2.INTER_CUBIC) for band in rgb]), inside
 

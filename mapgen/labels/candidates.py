@@ -1,4 +1,4 @@
-"""What the readers of label files hand on, and the ground that they are asked about."""
+"""What the readers of label files return, and the area that they search."""
 
 import math
 from collections import Counter
@@ -25,19 +25,19 @@ class Candidate:
 
 
 class SearchArea:
-    """The ground to read labels for, and an account of what was met on the way."""
+    """The area to read labels for. It also counts what is skipped, and the extent of what is seen."""
 
     def __init__(self, near: Geometry) -> None:
-        self._ground = shapely.buffer(near, _MARGIN_DEGREES, join_style="mitre")
-        shapely.prepare(self._ground)
-        self.bounds: Bounds = self._ground.bounds
+        self._area = shapely.buffer(near, _MARGIN_DEGREES, join_style="mitre")
+        shapely.prepare(self._area)
+        self.bounds: Bounds = self._area.bounds
         self.skipped: Counter[str] = Counter()
         self.has_osm_file = False
         self._seen: Bounds = (math.inf, math.inf, -math.inf, -math.inf)
 
     @property
     def extent(self) -> Bounds | None:
-        """Of everything that was offered, near or not."""
+        """The bounds of every box that `is_near` was given."""
         return self._seen if math.isfinite(self._seen[0]) else None
 
     def is_near(self, box: Bounds) -> bool:
@@ -47,9 +47,7 @@ class SearchArea:
         if not self.within(box, 0):
             return False
         # The corner settles most cases without the cost of making a geometry.
-        return bool(
-            shapely.intersects_xy(self._ground, *box[:2]) or self._ground.intersects(shapely.box(*box))
-        )
+        return bool(shapely.intersects_xy(self._area, *box[:2]) or self._area.intersects(shapely.box(*box)))
 
     def within(self, box: Bounds, degrees: float) -> bool:
         west, south, east, north = self.bounds

@@ -55,7 +55,7 @@ def read_layers(
 
 
 def _label_layers(layers: list[VectorLayer], name: str) -> dict[VectorLayer, frozenset[int]]:
-    """Parcels and lakes are polygons too, so among several layers only those that say what they are count."""
+    """The layers whose name or columns say buildings or roads. Parcels and lakes are polygons too."""
     chosen = {layer: dimensions for layer in layers if (dimensions := _declared_dimensions(layer))}
     if not chosen:
         raise several_layers(name, layers)

@@ -33,7 +33,7 @@ class LabelFile:
     features: FeatureFile
     # What was left out or repaired, by reason.
     skipped: dict[str, int]
-    # Of what the files hold, near or not. It is complete only when nothing was near.
+    # The bounds of what was read. Only when nothing was near do they cover the whole of the files.
     extent: Bounds | None
     # Whether any file was in one of OSM's own formats, which hold both classes.
     is_extract: bool
@@ -140,7 +140,7 @@ def _parts(geometry: Geometry) -> Iterator[Geometry]:
 
 
 def _deduplicated(features: Iterable[Feature], skipped: Counter[str]) -> Iterator[Feature]:
-    """Neighbouring extracts share objects. Ids cannot tell, since unrelated files reuse them."""
+    """Neighbouring extracts share objects. They are matched by geometry, as unrelated files reuse ids."""
     # A database without a name moves to disk when it grows.
     with closing(sqlite3.connect("")) as seen:
         seen.execute("CREATE TABLE shapes (digest BLOB PRIMARY KEY) WITHOUT ROWID")

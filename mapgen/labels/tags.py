@@ -56,7 +56,7 @@ def road_properties(tags: Mapping[str, str], rules: LabelRules, *, usual_width_m
         "oneway": tags.get("oneway"),
         "layer": int(layer[0]) if layer else None,
         "bridge": is_yes(tags.get("bridge", "no")),
-        # Our own labels say it outright, having lost the tags that told an alley from a driveway.
+        # Labels that mapgen wrote have an `optional` field in place of OSM's `service` tag.
         "optional": is_yes(tags["optional"]) if "optional" in tags and "width_m" in tags else optional,
     }
 

@@ -17,14 +17,15 @@ from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, OutputError, SourceError
 from mapgen.geo.vectors import split_spec
 from mapgen.imagery.dates import date_sidecar
-from mapgen.imagery.describe import check_download
 from mapgen.imagery.discover import is_url
+from mapgen.imagery.files import check_download
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.osm import AUTO, download_osm
 from mapgen.progress import track
-from mapgen.sources.download import Download, Downloader
+from mapgen.sources.download import Downloader
+from mapgen.sources.scene_files import SceneFile
 from mapgen.sources.tokens import signer_for
 from mapgen.store.files import atomic, fingerprint, write_text
 from mapgen.store.lock import lock_folder
@@ -41,7 +42,7 @@ class FetchResult:
     recipe: Path
     imagery: list[Path]
     osm: list[Path]
-    # Of imagery, by this call: what an earlier call saved is not fetched again.
+    # The imagery that this call downloaded. What an earlier call saved is not fetched again.
     downloaded_bytes: int
     # A sentence for each scene that could not be saved. The recipe is written only when there is none.
     failures: list[str]
@@ -83,18 +84,21 @@ def _absolute(spec: str) -> str:
     return f"{path.absolute()}:{layer}" if layer else str(path.absolute())
 
 
-def _prepare(mosaic: Mosaic, downloader: Downloader, folder: Path) -> tuple[dict[Image, Download], list[str]]:
+def _prepare(
+    mosaic: Mosaic, downloader: Downloader, folder: Path
+) -> tuple[dict[Image, SceneFile], list[str]]:
     remote = [image for image in mosaic.images if is_url(image.uri)]
     for image in remote:
         if urlsplit(image.uri).scheme not in ("http", "https"):
             raise InputError(f"fetch saves only HTTP URLs. Copy {image.uri} with its cloud's own client.")
     failures = [f"Cannot use {uri}: {reason}" for uri, reason in mosaic.unreadable]
-    downloads: dict[Image, Download] = {}
+    downloads: dict[Image, SceneFile] = {}
     pool = ThreadPoolExecutor(_SIZE_REQUESTS)
     try:
         names = zip(remote, _file_names(remote), strict=True)
         asked = {
-            image: pool.submit(downloader.prepare, image.location, folder / name) for image, name in names
+            image: pool.submit(SceneFile.ask, downloader, image.location, folder / name)
+            for image, name in names
         }
         with track("Asking for sizes", len(remote)) as update:
             for done, (image, answer) in enumerate(asked.items(), 1):
@@ -120,7 +124,7 @@ def _file_names(images: list[Image]) -> list[str]:
     return names
 
 
-def _require_space(downloads: list[Download], folder: Path) -> int:
+def _require_space(downloads: list[SceneFile], folder: Path) -> int:
     needed, free = sum(download.missing_bytes for download in downloads), shutil.disk_usage(folder).free
     if needed > free:
         raise OutputError(
@@ -140,7 +144,7 @@ def _save_osm(recipe: Recipe, ground: Geometry, folder: Path) -> list[Path]:
     return saved
 
 
-def _save_scenes(downloads: dict[Image, Download], downloader: Downloader) -> list[str]:
+def _save_scenes(downloads: dict[Image, SceneFile], downloader: Downloader) -> list[str]:
     failures, before = [], 0
     with track(
         "Downloading imagery (MB)", sum(each.size_bytes for each in downloads.values()) // 10**6
@@ -153,7 +157,7 @@ def _save_scenes(downloads: dict[Image, Download], downloader: Downloader) -> li
             try:
                 if not download.done:
                     download.path.parent.mkdir(exist_ok=True)
-                    downloader.complete(download, report)
+                    download.download(downloader, report)
                     _keep(image, download)
             except SourceError as error:
                 failures.append(str(error))
@@ -161,7 +165,7 @@ def _save_scenes(downloads: dict[Image, Download], downloader: Downloader) -> li
     return failures
 
 
-def _keep(image: Image, download: Download) -> None:
+def _keep(image: Image, download: SceneFile) -> None:
     if fault := check_download(download.part):
         download.part.unlink(missing_ok=True)
         raise SourceError(f"Cannot use {image.uri}: {fault}")

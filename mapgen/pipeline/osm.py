@@ -36,7 +36,7 @@ class OpenLabels:
     features: FeatureFile
     # What was left out or repaired, by reason.
     skipped: dict[str, int]
-    # Of the files' contents, the rules and the ground.
+    # Changes with the files' contents, the rules and the imagery's footprint.
     fingerprint: str
     # Whether any file was in one of OSM's own formats, which hold both classes.
     is_extract: bool
@@ -83,7 +83,7 @@ def download_osm(area: Geometry, settings: SourceSettings, *, rules: LabelRules 
 
 
 def _digests(path: Path) -> list[str]:
-    """By content, so that a copy or a fresh download of the same labels does not restart training."""
+    """Hashes of the contents, so that a copy of the same labels does not restart training."""
     if path.is_dir():
         files = [file for file in path.rglob("*") if file.is_file() and file.suffix != ".lock"]
     elif path.suffix.lower() == ".shp":

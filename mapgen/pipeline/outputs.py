@@ -66,7 +66,7 @@ def write_outputs(
         wanted = mosaic.area or mosaic.footprint
         ground = Coverage.write(folder / "coverage.sqlite", summarise_coverage(coverage, wanted))
         recipe = Recipe.model_validate(record.settings).model_copy(update={"outputs": settings})
-        record.map.basemap = write_basemap(folder, out, mosaic.images, recipe)
+        record.map.basemap = write_basemap(folder, out, mosaic, recipe)
         pictures = _write_map(
             folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
         )

@@ -5,24 +5,16 @@ import math
 import os
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from urllib.parse import quote, urlsplit
 
 from affine import Affine
-from rasterio.dtypes import dtype_rev, typename_fwd
 
 from mapgen.config.recipe import Recipe
-from mapgen.errors import MapgenError
 from mapgen.export.render import render
 from mapgen.geo import pinned
-from mapgen.imagery.access import GDAL_ERRORS, Access
-from mapgen.imagery.bands import Bands, parse_bands
-from mapgen.imagery.colours import Colours
 from mapgen.imagery.discover import is_url
-from mapgen.imagery.georeference import crs_of
-from mapgen.imagery.image import Image
+from mapgen.imagery.mosaic import Mosaic
+from mapgen.imagery.source import QgisRaster
 from mapgen.store.run import BasemapLayer
 from mapgen.store.schema import BASEMAP_FILES
 
@@ -30,38 +22,18 @@ from mapgen.store.schema import BASEMAP_FILES
 _MAX_LAYERS = 32
 # Each costs a request.
 _MAX_REMOTE = 100
-_ARCHIVE = "/vsizip/"
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Header:
-    image: Image
-    crs: str
-    transform: Affine
-    width: int
-    height: int
-    data_type: str
-    block: tuple[int, int]
-    colours: Colours
-
-    @property
-    def is_north_up(self) -> bool:
-        return bool(self.transform.b == self.transform.d == 0 and self.transform.a > 0 > self.transform.e)
-
-
-def write_basemap(folder: Path, out: Path, images: list[Image], recipe: Recipe) -> list[BasemapLayer]:
+def write_basemap(folder: Path, out: Path, mosaic: Mosaic, recipe: Recipe) -> list[BasemapLayer]:
     """Write to `folder` the files that will lie in `out`. Images and layers come with the topmost first."""
-    # An image that opens only with the user's token is left out, because the token must not be written.
+    images = mosaic.images
     shown = [image for image in images if not is_url(image.uri)]
-    shown += [image for image in images if is_url(image.uri) and not image.private_uri][:_MAX_REMOTE]
-    access, bands = _access(recipe), parse_bands(recipe.bands) if recipe.bands else None
-    groups: dict[tuple[str, str], list[_Header]] = defaultdict(list)
-    for image in shown:
-        with suppress(MapgenError, *GDAL_ERRORS):  # counted below; mapping has reported the cause
-            header = access.attempt(image.uri, partial(_read_header, access, image, bands))
-            groups[header.crs, "" if header.is_north_up else image.id].append(header)
+    shown += [image for image in images if is_url(image.uri)][:_MAX_REMOTE]
+    groups: dict[tuple[str, str], list[QgisRaster]] = defaultdict(list)
+    for header in filter(None, map(mosaic.source.qgis_raster, shown)):
+        groups[header.crs, "" if header.is_north_up else header.image.id].append(header)
 
     layers, kept = [], list(groups.values())[:_MAX_LAYERS]
     for number, headers in enumerate(kept, start=1):
@@ -79,26 +51,7 @@ def write_basemap(folder: Path, out: Path, images: list[Image], recipe: Recipe) 
     return layers
 
 
-def _access(recipe: Recipe) -> Access:
-    """Without retries: the map is finished, and should not wait for its backdrop."""
-    settings = recipe.sources.model_copy(update={"retries": 0})
-    if recipe.imagery or not (recipe.bbox or recipe.area):
-        return Access(settings=settings)
-    from mapgen.sources.tokens import signer_for  # slow to import, and local files do without it
-
-    return Access(settings=settings, signer=signer_for(settings))
-
-
-def _read_header(access: Access, image: Image, bands: Bands | None) -> _Header:
-    with access.open(image.uri) as file:
-        data_type, colours = typename_fwd[dtype_rev[file.dtypes[0]]], Colours.of(file, bands, overviews=True)
-        crs = crs_of(file, sidecars=True)
-        return _Header(
-            image, crs, file.transform, file.width, file.height, data_type, file.block_shapes[0], colours
-        )
-
-
-def _virtual_raster(headers: list[_Header], wkt: str, out: Path, *, relative: bool) -> str:
+def _virtual_raster(headers: list[QgisRaster], wkt: str, out: Path, *, relative: bool) -> str:
     transform = headers[0].transform
     rectangles = [(0.0, 0.0, float(headers[0].width), float(headers[0].height))]
     if len(headers) > 1:
@@ -111,7 +64,7 @@ def _virtual_raster(headers: list[_Header], wkt: str, out: Path, *, relative: bo
             for t in [h.transform]
         ]
     sources = [
-        (header, _link(header.image.uri, out, relative=relative), [round(value, 4) for value in rectangle])
+        (header, _link(header.gdal_path, out, relative=relative), [round(value, 4) for value in rectangle])
         for header, rectangle in zip(headers, rectangles, strict=True)
     ]
     return render(
@@ -127,19 +80,7 @@ def _virtual_raster(headers: list[_Header], wkt: str, out: Path, *, relative: bo
 
 def _link(uri: str, out: Path, *, relative: bool) -> tuple[str, bool]:
     """The path as the virtual raster names it, and whether that is relative to the output folder."""
-    if is_url(uri):
-        scheme, _, rest = uri.partition("://")
-        if uri.startswith("/"):  # already in GDAL's own form
-            return uri, False
-        if scheme.lower() in ("s3", "gs", "az"):
-            return f"/vsi{scheme.lower()}/{rest}", False
-        # GDAL can ask Planetary Computer for a token whenever it needs one.
-        signed = (urlsplit(uri).hostname or "").endswith(".blob.core.windows.net")
-        return (
-            f"/vsicurl?pc_url_signing=yes&url={quote(uri, safe='')}" if signed else f"/vsicurl/{uri}",
-            False,
-        )
-    if not uri.startswith(_ARCHIVE):
+    if not uri.startswith("/vsi"):
         path, folder = Path(uri).resolve(), out.resolve()
         if relative or path.is_relative_to(folder):
             with suppress(ValueError):  # on Windows, no relative path leads to another drive

@@ -1,7 +1,7 @@
-"""Large files over HTTP. A broken transfer goes on where it stopped, unless the file has changed."""
+"""The downloader of large files. A broken transfer resumes where it stopped."""
 
 import errno
-import hashlib
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,117 +9,139 @@ from pathlib import Path
 
 import requests
 
-from mapgen.config.network import redact
+from mapgen.config.network import Signer, redact
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import OutputError, SourceError
-from mapgen.sources.cache import TryAgainError, with_retries
-from mapgen.sources.http import open_session, unreachable
-from mapgen.sources.tokens import TokenSigner
+from mapgen.progress import track
+from mapgen.sources.http import TryAgainError, open_session, unreachable, with_retries
 from mapgen.store.files import disk_full
+
+# Called with the bytes that the file holds so far.
+Progress = Callable[[int], None]
 
 _CHUNK_BYTES = 1 << 16
 
 
+class MissingError(SourceError):
+    """The server has no such file."""
+
+
 @dataclass(frozen=True)
-class Download:
-    url: str
-    path: Path
-    size_bytes: int
-    # The server's name for this version of the file.
+class RemoteFile:
+    size_bytes: int | None
+    # The ETag, or else the time of the last change, or else empty.
     version: str
-
-    @property
-    def part(self) -> Path:
-        """Where the bytes gather. Hidden, so that a search for imagery passes it by."""
-        name = hashlib.sha256(f"{redact(self.url)} {self.version} {self.size_bytes}".encode()).hexdigest()[
-            :12
-        ]
-        return self.path.with_name(f".{name}.part")
-
-    @property
-    def done(self) -> bool:
-        return self.path.is_file() and self.path.stat().st_size == self.size_bytes
-
-    @property
-    def missing_bytes(self) -> int:
-        if self.done:
-            return 0
-        return self.size_bytes - (self.part.stat().st_size if self.part.is_file() else 0)
 
 
 @dataclass(frozen=True)
 class Downloader:
     settings: SourceSettings
-    signer: TokenSigner | None
+    signer: Signer | None = None
 
-    def prepare(self, url: str, path: Path) -> Download:
-        """Ask for the size. A link that is signed for GET refuses a HEAD, so this gets one byte."""
+    def stat(self, url: str) -> RemoteFile:
+        """A link that is signed for GET refuses a HEAD, so this gets one byte."""
 
-        def ask() -> Download:
-            with self._get(url, "bytes=0-0") as response:
-                partial = response.status_code == requests.codes.partial_content
-                size = response.headers.get("Content-Range" if partial else "Content-Length", "").split("/")[
-                    -1
-                ]
-                if not size.isdecimal():
-                    raise SourceError(f"{redact(url)} does not tell its size. Download it yourself.")
-                return Download(url, path, int(size), _version(response))
+        def ask() -> RemoteFile:
+            with self.get(url, byte_range="0-0") as response:
+                return _remote_file(response)
 
-        return with_retries(ask, retries=self.settings.retries, wait_s=self.settings.retry_wait_s)
+        return with_retries(ask, self.settings)
 
-    def complete(self, download: Download, progress: Callable[[int], None]) -> None:
-        """Fill `download.part`, and report the number of bytes in it. The caller checks it and moves it."""
-
-        def advance() -> None:
-            start = download.size_bytes - download.missing_bytes
-            with self._get(download.url, f"bytes={start}-") as response:
-                if _version(response) != download.version:
-                    download.part.unlink(missing_ok=True)
-                    raise SourceError(f"{redact(download.url)} changed on the server. Run the command again.")
-                _save(response, download, progress)
-            if download.missing_bytes:
-                raise TryAgainError(f"{redact(download.url)} ended early. Run the same command again.")
-
-        if download.missing_bytes > 0:
-            with_retries(advance, retries=self.settings.retries, wait_s=self.settings.retry_wait_s)
+    def resume(
+        self,
+        url: str,
+        part: Path,
+        *,
+        max_bytes: int,
+        version: str | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        """One try at appending the rest of a file to `part`. If `version` is given, the file must have it."""
+        start = part.stat().st_size if part.is_file() else 0
+        with self.get(url, byte_range=f"{start}-") as response:
+            if response.status_code == requests.codes.range_not_satisfiable:  # there is no more to send
+                return
+            if version not in (None, _remote_file(response).version):
+                part.unlink(missing_ok=True)
+                raise SourceError(f"{redact(url)} changed on the server. Run the command again.")
+            save_body(response, part, max_bytes=max_bytes, progress=progress)
 
     @contextmanager
-    def _get(self, url: str, byte_range: str) -> Iterator[requests.Response]:
+    def get(self, url: str, *, byte_range: str | None = None) -> Iterator[requests.Response]:
+        """A streamed response. A transfer that breaks within the block raises a TryAgainError."""
         signed = self.signer(url) if self.signer else url
-        headers = {"Range": byte_range, "Accept-Encoding": "identity"}
+        # A range counts the bytes as they are sent, so they must not be compressed.
+        headers = {"Range": f"bytes={byte_range}", "Accept-Encoding": "identity"} if byte_range else None
         # The errors are not chained, because they quote the signed URL.
         with open_session(self.settings) as session:
             try:
                 response = session.get(signed, headers=headers, stream=True)
-                response.raise_for_status()
+                if response.status_code != requests.codes.range_not_satisfiable:
+                    response.raise_for_status()
             except requests.RequestException as error:
-                if self.signer and error.response is not None and error.response.status_code == 403:
-                    self.signer(url, renew=True)
-                    raise TryAgainError(str(unreachable(url, error))) from None
-                raise unreachable(url, error) from None
+                raise self._failure(url, error) from None
             with response:
                 try:
                     yield response
                 except requests.RequestException as error:
                     raise TryAgainError(str(unreachable(url, error))) from None
 
+    def _failure(self, url: str, error: requests.RequestException) -> SourceError:
+        status = None if error.response is None else error.response.status_code
+        if self.signer and status == requests.codes.forbidden:
+            self.signer(url, renew=True)
+            return TryAgainError(str(unreachable(url, error)))
+        # S3 answers 403 for a missing file.
+        return MissingError(str(unreachable(url, error))) if status in (403, 404) else unreachable(url, error)
 
-def _version(response: requests.Response) -> str:
-    return response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+
+def save_body(
+    response: requests.Response, path: Path, *, max_bytes: int, progress: Progress | None = None
+) -> None:
+    """Stream a response into a file, or onto its end if it is a range. By default it shows its progress."""
+    url, expected = redact(response.url), _remote_file(response).size_bytes or 0
+    if progress is None:
+        with track("Downloading (MB)", expected // 10**6) as update:
+            return save_body(
+                response,
+                path,
+                max_bytes=max_bytes,
+                progress=lambda done: update(min(done, expected) // 10**6),
+            )
+    is_range = response.status_code == requests.codes.partial_content
+    needed = expected - (path.stat().st_size if path.is_file() else 0)
+    free = shutil.disk_usage(path.parent).free
+    if free < needed and expected <= max_bytes:
+        raise OutputError(
+            f"{url} needs {needed / 1e6:,.0f} MB, and {path.parent} has {free / 1e6:,.0f} MB free. "
+            "Free space, or set sources.cache or --out to another disk."
+        )
+    with _writing(path), path.open("ab" if is_range else "wb") as file:
+        for chunk in response.iter_content(_CHUNK_BYTES):
+            if max(file.tell() + len(chunk), expected) > max_bytes:
+                raise SourceError(
+                    f"{url} sends over {max_bytes / 1e6:,.0f} MB, which is the limit. "
+                    "Choose a smaller area, or download the file yourself."
+                )
+            file.write(chunk)
+            progress(file.tell())
+    return None
 
 
-def _save(response: requests.Response, download: Download, progress: Callable[[int], None]) -> None:
-    resumed = response.status_code == requests.codes.partial_content
+def _remote_file(response: requests.Response) -> RemoteFile:
+    is_range = response.status_code == requests.codes.partial_content
+    size = response.headers.get("Content-Range" if is_range else "Content-Length", "").rpartition("/")[2]
+    version = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
+    return RemoteFile(int(size) if size.isdecimal() else None, version)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        with download.part.open("ab" if resumed else "wb") as file:
-            for chunk in response.iter_content(_CHUNK_BYTES):
-                file.write(chunk[: download.size_bytes - file.tell()])
-                progress(file.tell())
-                if file.tell() == download.size_bytes:
-                    break
-    except requests.RequestException:  # it is an OSError too
+        yield
+    except (requests.RequestException, SourceError):  # both are OSErrors too
         raise
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise disk_full(download.path) from error
-        raise OutputError(f"Cannot write {download.part}: {error.strerror}. Give another folder.") from error
+            raise disk_full(path) from error
+        raise OutputError(f"Cannot write {path}: {error.strerror}. Give another folder.") from error

@@ -10,7 +10,6 @@ from pathlib import Path
 from urllib.parse import urljoin
 
 import osmium
-import requests
 import shapely
 from shapely import Geometry
 from shapely.errors import ShapelyError
@@ -18,8 +17,9 @@ from shapely.errors import ShapelyError
 from mapgen.config.network import redact
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
-from mapgen.sources.cache import TryAgainError, cached, md5_of, save_body, with_retries
-from mapgen.sources.http import open_session, unreachable
+from mapgen.sources.cache import cached, md5_of
+from mapgen.sources.download import Downloader, MissingError, save_body
+from mapgen.sources.http import TryAgainError, with_retries
 from mapgen.store.files import fingerprint
 
 log = logging.getLogger(__name__)
@@ -40,17 +40,17 @@ class Region:
 def download_extracts(area: Geometry, settings: SourceSettings) -> list[Path]:
     """Cached PBF files that together cover the area."""
     url, folder = settings.geofabrik_url, settings.cache_folder / "geofabrik"
-    with open_session(settings) as session:
+    downloader = Downloader(settings)
 
-        def entry(name: str, attempt: Callable[[Path], None]) -> Path:
-            return cached(folder / name, partial(_patiently, attempt, settings))
+    def entry(name: str, attempt: Callable[[Path], None]) -> Path:
+        return cached(folder / name, lambda draft: with_retries(partial(attempt, draft), settings))
 
-        index = entry(f"index-{fingerprint(url)}.json", partial(_get_index, session, url))
-        files = []
-        for region in choose_regions(_read_index(index, url), area):
-            name = f"{re.sub(r'[^a-z0-9]+', '-', region.id.lower())[:60]}-{fingerprint(region.url)}.osm.pbf"
-            files.append(entry(name, partial(_get_extract, session, region.url, index)))
-        return files
+    index = entry(f"index-{fingerprint(url)}.json", partial(_get_index, downloader, url))
+    files = []
+    for region in choose_regions(_read_index(index, url), area):
+        name = f"{re.sub(r'[^a-z0-9]+', '-', region.id.lower())[:60]}-{fingerprint(region.url)}.osm.pbf"
+        files.append(entry(name, partial(_get_extract, downloader, region.url, index)))
+    return files
 
 
 def choose_regions(regions: list[Region], area: Geometry) -> list[Region]:
@@ -59,7 +59,8 @@ def choose_regions(regions: list[Region], area: Geometry) -> list[Region]:
     sizes = shapely.area([region.outline for region in regions])
 
     def is_group(region: Region) -> bool:
-        # By shape, since `parent` does not put states under their groups. Maryland holds just one other.
+        # A group, such as the West, contains several smaller regions. Maryland contains one: DC.
+        # The index's `parent` cannot tell, because it does not put states under their groups.
         return bool((shapely.contains(region.outline, points) & (sizes < region.outline.area)).sum() > 1)
 
     touching = sorted(
@@ -79,10 +80,6 @@ def choose_regions(regions: list[Region], area: Geometry) -> list[Region]:
             "%.0f%% of the area is at sea or in no extract, and has no OSM.", 100 * uncovered / area.area
         )
     return chosen
-
-
-def _patiently(attempt: Callable[[Path], None], settings: SourceSettings, draft: Path) -> None:
-    with_retries(partial(attempt, draft), retries=settings.retries, wait_s=settings.retry_wait_s)
 
 
 def _read_index(path: Path, url: str) -> list[Region]:
@@ -105,63 +102,39 @@ def _read_index(path: Path, url: str) -> list[Region]:
     return regions
 
 
-def _get_index(session: requests.Session, url: str, draft: Path) -> None:
-    with _open(session, url) as response:
-        _save(response, draft, MAX_INDEX_BYTES)
+def _get_index(downloader: Downloader, url: str, draft: Path) -> None:
+    with downloader.get(url) as response:
+        save_body(response, draft, max_bytes=MAX_INDEX_BYTES)
     _read_index(draft, url)
 
 
-def _get_extract(session: requests.Session, url: str, index: Path, draft: Path) -> None:
-    md5 = _published_md5(session, url)
+def _get_extract(downloader: Downloader, url: str, index: Path, draft: Path) -> None:
+    md5 = _published_md5(downloader, url)
     # Named for its checksum, so that half of yesterday's extract is never finished with today's.
     part = draft.with_name(f"{fingerprint(url)}-{md5}.part")
     for other in draft.parent.glob(f"{fingerprint(url)}-*.part"):
         if other != part or md5 is None:
             other.unlink()
-    headers = {"Accept-Encoding": "identity"}  # a range counts the bytes as they are sent
-    if part.exists():
-        headers["Range"] = f"bytes={part.stat().st_size}-"
-    with _open(session, url, headers=headers, also=(404, 416)) as response:
-        if response.status_code == requests.codes.not_found:
-            index.unlink(missing_ok=True)  # the extract has moved, and the next run needs a newer index
-            raise unreachable(url, requests.HTTPError(response=response))
-        if response.ok:  # 416 says that there is no more to send
-            _save(response, part, MAX_EXTRACT_BYTES)
+    try:
+        downloader.resume(url, part, max_bytes=MAX_EXTRACT_BYTES)
+    except MissingError:
+        index.unlink(missing_ok=True)  # the extract has moved, and the next run needs a newer index
+        raise
     if not part.exists() or (md5 and md5_of(part) != md5) or not _is_pbf(part, to_the_end=md5 is None):
         part.unlink(missing_ok=True)
         raise TryAgainError(f"{redact(url)} arrived damaged, or changed while it was being sent. {_AGAIN}")
     part.replace(draft)
 
 
-def _published_md5(session: requests.Session, url: str) -> str | None:
+def _published_md5(downloader: Downloader, url: str) -> str | None:
     """None on a mirror that publishes no checksums."""
-    with _open(session, f"{url}.md5", also=(403, 404)) as response:
-        try:
-            start = next(response.iter_content(256), b"") if response.ok else b""
-        except requests.RequestException as error:
-            raise TryAgainError(str(unreachable(response.url, error))) from error
+    try:
+        with downloader.get(f"{url}.md5") as response:
+            start = next(response.iter_content(256), b"")
+    except MissingError:
+        return None
     found = re.match(rb"[0-9a-f]{32}\b", start.lower())
     return found[0].decode() if found else None
-
-
-def _open(
-    session: requests.Session, url: str, *, headers: dict[str, str] | None = None, also: tuple[int, ...] = ()
-) -> requests.Response:
-    """The session has already retried whatever fails here."""
-    try:
-        response = session.get(url, headers=headers, stream=True)
-        if response.status_code not in also:
-            response.raise_for_status()
-    except requests.RequestException as error:
-        raise unreachable(url, error) from error
-    return response
-
-
-def _save(response: requests.Response, path: Path, max_bytes: int) -> None:
-    try:
-        save_body(response, path, max_bytes=max_bytes)
-    except requests.RequestException as error:
-        raise TryAgainError(str(unreachable(response.url, error))) from error
 
 
 def _is_pbf(path: Path, *, to_the_end: bool) -> bool:

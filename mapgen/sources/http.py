@@ -1,17 +1,31 @@
 """HTTP with an honest User-Agent, a timeout and bounded retries."""
 
 import logging
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import requests
 from requests.adapters import HTTPAdapter
+from tenacity import RetryCallState
 from urllib3.util import Retry
 
-from mapgen.config.network import MAX_WAIT_S, USER_AGENT, redact, redact_record
+from mapgen.config.network import MAX_WAIT_S, USER_AGENT, last_error, redact, redact_record, retrying
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import SourceError
 
+T = TypeVar("T")
+
 BUSY = (429, 500, 502, 503, 504)
+
+log = logging.getLogger(__name__)
+
+
+class TryAgainError(SourceError):
+    """A fault that may pass, such as a busy server or a broken transfer."""
+
+    def __init__(self, message: str, *, wait_s: float = 0.0) -> None:
+        super().__init__(message)
+        self.wait_s = wait_s
 
 
 class _BoundedRetry(Retry):
@@ -53,6 +67,16 @@ def open_session(settings: SourceSettings, *, retry_statuses: tuple[int, ...] = 
     for scheme in ("http://", "https://"):
         session.mount(scheme, _Adapter(retry, settings.timeout_s))
     return session
+
+
+def with_retries(attempt: Callable[[], T], settings: SourceSettings) -> T:
+    """Call again after each TryAgainError. This covers what a session cannot retry, such as a broken body."""
+
+    def warn(state: RetryCallState) -> None:
+        cause = str(last_error(state)).rpartition(". ")[0]
+        log.warning("%s. Trying again in %.0f s.", cause, state.upcoming_sleep)
+
+    return retrying(settings, lambda error: isinstance(error, TryAgainError), before_sleep=warn)(attempt)
 
 
 def unreachable(url: str, error: requests.RequestException) -> SourceError:

@@ -15,7 +15,7 @@ from mapgen.errors import InputError
 from mapgen.geo.area import swap_hint
 from mapgen.sources.stac import Scene, search
 
-# Of the area: less is a sliver where the tiles of two states do not quite agree.
+# As a share of the area. A smaller gap is a sliver between the tiles of two states.
 _NOTABLE_GAP = 0.001
 
 
@@ -62,7 +62,7 @@ def no_imagery(area: Geometry, settings: SourceSettings) -> InputError:
 
 
 def _leaves_gap(area: Geometry, chosen: list[Scene], others: list[Scene]) -> bool:
-    """Tiles reach over state lines, so a neighbour's years matter only where it alone has the ground."""
+    """Whether the other scenes cover part of the area that the chosen ones do not."""
     if not others:
         return False
     covered, rest = (shapely.union_all([scene.footprint for scene in group]) for group in (chosen, others))

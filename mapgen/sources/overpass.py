@@ -17,8 +17,9 @@ from mapgen.geo import Bounds
 from mapgen.geo.area import area_km2
 from mapgen.geo.json_files import is_json
 from mapgen.geo.unpacking import text_head_of
-from mapgen.sources.cache import TryAgainError, cached, save_body, with_retries
-from mapgen.sources.http import BUSY, open_session, unreachable
+from mapgen.sources.cache import cached
+from mapgen.sources.download import save_body
+from mapgen.sources.http import BUSY, TryAgainError, open_session, unreachable, with_retries
 from mapgen.sources.overpass_json import convert_to_pbf
 from mapgen.store.files import fingerprint
 
@@ -47,9 +48,7 @@ def download_boxes(
     query = f"[out:json][timeout:{math.ceil(settings.timeout_s)}];({selection});(._;>;);out body;"
 
     def fill(draft: Path) -> None:
-        with_retries(
-            lambda: _ask(query, draft, settings), retries=settings.retries, wait_s=settings.retry_wait_s
-        )
+        with_retries(lambda: _ask(query, draft, settings), settings)
 
     name = fingerprint(settings.overpass_url, selection)
     return cached(settings.cache_folder / "overpass" / f"{name}.osm.pbf", fill)
@@ -105,7 +104,7 @@ def _check_status(response: requests.Response, name: str, settings: SourceSettin
 
 
 def _rounded_outward(bounds: Bounds) -> Bounds:
-    """By at least 50 m, for the labels just outside, and to round numbers, for the cache's sake."""
+    """Grown by 50 m or more for labels just outside, and rounded so that similar areas share a download."""
     west, south = (math.floor(value * 1000 - 0.55) / 1000 for value in bounds[:2])
     east, north = (math.ceil(value * 1000 + 0.55) / 1000 for value in bounds[2:])
     return max(west, -180), max(south, -90), min(east, 180), min(north, 90)

@@ -14,7 +14,8 @@ from mapgen.errors import InputError, SourceError
 from mapgen.geo import Grid, Window
 from mapgen.imagery import resample
 from mapgen.imagery.access import CACHE_BYTES
-from mapgen.imagery.mosaic import open_mosaic
+from mapgen.imagery.image import Image
+from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.imagery.pool import MAX_IDLE_FILES
 from tests.support.rasters import GRID, NORTH, WEST, scene, window_at, write_raster
 
@@ -199,3 +200,27 @@ def test_a_coarse_grid_gives_averages(tmp_path):
     read = mosaic.read(Window(coarse.grid, coarse.col - 100, coarse.row - 100, 256, 256))
     assert read.valid.sum() == 30 * 30
     assert set(read.rgb[0, read.valid]) == {120}
+
+
+class PaintedSource:
+    """An ImageSource with no file behind it."""
+
+    unreadable, bands = (), None
+
+    def __init__(self, grey):
+        self.grey, self.images = grey, [Image("paint", "paint", None, window_at().outline(), 0.6)]
+
+    def read(self, image, window):
+        return np.full((3, *window.shape), self.grey, np.uint8), np.ones(window.shape, bool)
+
+    def identity(self, image):
+        return str(self.grey)
+
+
+def test_a_mosaic_reads_any_source():
+    mosaic = Mosaic(PaintedSource(90))
+    pixels = mosaic.read(window_at().expand(10))
+    assert pixels.valid.sum() == 200 * 200
+    assert (pixels.rgb[:, pixels.valid] == 90).all()
+    assert mosaic.fingerprint() == Mosaic(PaintedSource(90)).fingerprint()
+    assert mosaic.fingerprint() != Mosaic(PaintedSource(91)).fingerprint()

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -8,7 +9,7 @@ from mapgen.config.labels import LabelRules
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import OutputError, SourceError
 from mapgen.pipeline.osm import download_osm
-from mapgen.sources import cache, overpass
+from mapgen.sources import overpass
 from tests.support.osm_files import GROUND, HAMLET_SIZES, hamlet, read, ring, sizes
 from tests.support.osm_servers import OverpassServer
 
@@ -66,7 +67,7 @@ def test_a_refusal_is_not_repeated(osm, tmp_path):
 
 def test_waits_half_a_minute_after_429(osm, tmp_path, monkeypatch):
     pauses = []
-    monkeypatch.setattr(cache, "sleep", pauses.append)
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
     with OverpassServer(osm, faults=[429, 429]) as server:
         download_osm(GROUND, server.settings(tmp_path, overpass_wait_s=SourceSettings().overpass_wait_s))
     assert pauses == [30, 30]

@@ -1,5 +1,6 @@
-"""From files to Images: each is opened once, and what cannot be mapped is named with the reason."""
+"""The ImageSource for files and URLs. Each is opened at the start, so that a bad one is named at once."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -11,13 +12,17 @@ from urllib.parse import unquote
 import numpy as np
 import shapely
 from rasterio.io import DatasetReader
+from shapely import Geometry
 
+from mapgen.config.bbox import describe_bounds
 from mapgen.config.network import redact
 from mapgen.errors import InputError, LimitError
+from mapgen.geo.area import swap_hint
 from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of
 from mapgen.imagery.bands import Bands, choose_bands
 from mapgen.imagery.dates import flight_date
 from mapgen.imagery.discover import PROPRIETARY, is_url
+from mapgen.imagery.gdal_source import GdalSource
 from mapgen.imagery.georeference import crs_of, locate
 from mapgen.imagery.image import Image
 from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
@@ -27,8 +32,34 @@ from mapgen.store.files import fingerprint
 
 _DEGREE_M = 111_000
 
+log = logging.getLogger(__name__)
 
-def describe_all(
+
+class FileSource(GdalSource):
+    def __init__(
+        self, locations: Sequence[str], access: Access, *, bands: Bands | None, area: Geometry | None
+    ) -> None:
+        pool = DatasetPool(access)
+        images, unreadable = _describe_all(locations, pool, bands)
+        for uri, reason in unreadable:
+            log.warning("Leaving out %s: %s", uri, reason)
+        images = images if area is None else _within(images, area)
+        super().__init__(images, pool, bands=bands, unreadable=unreadable)
+
+
+def _within(images: list[Image], area: Geometry) -> list[Image]:
+    footprints = [image.footprint for image in images]
+    met = shapely.STRtree(footprints).query(area, predicate="intersects")
+    if not len(met):
+        bounds = tuple(shapely.total_bounds(footprints))
+        raise InputError(
+            f"The area ({describe_bounds(area.bounds)}) misses the imagery ({describe_bounds(bounds)}). "
+            + (swap_hint(area.bounds, bounds) or "Correct it, or leave it out to map all of the imagery.")
+        )
+    return [images[number] for number in met]
+
+
+def _describe_all(
     locations: Sequence[str], pool: DatasetPool, bands: Bands | None
 ) -> tuple[list[Image], list[tuple[str, str]]]:
     """The images, and each other file with the reason. Raises an InputError if no file can be used."""
@@ -47,9 +78,9 @@ def describe_all(
             except GDAL_ERRORS as error:
                 refused.append((_public(location), InputError(_why_unreadable(location, error))))
             update(done)
-    # A VRT stands for its files, whose bands and coordinate system it may correct.
+    # A VRT replaces its files, because it may correct their bands or coordinate system.
     images = [
-        image for image in images if not any(_stands_for(vrt, image) for vrt in in_vrts.get(image.uri, ()))
+        image for image in images if not any(_replaces(vrt, image) for vrt in in_vrts.get(image.uri, ()))
     ]
     refused = [entry for entry in refused if entry[0] not in in_vrts]
     if refused and not images:
@@ -59,8 +90,8 @@ def describe_all(
     return _with_unique_ids(images), [(uri, str(error)) for uri, error in refused]
 
 
-def _stands_for(vrt: Image, source: Image) -> bool:
-    """False for a clip. A source that lies elsewhere altogether is one whose place the VRT corrects."""
+def _replaces(vrt: Image, source: Image) -> bool:
+    """Whether the VRT covers the source, or has moved it elsewhere. One that clips it does not count."""
     reach = shapely.buffer(vrt.footprint, 2 * vrt.resolution_m / _DEGREE_M, join_style="mitre")
     return bool(reach.covers(source.footprint) or reach.disjoint(source.footprint))
 
@@ -84,7 +115,7 @@ def check_download(path: Path) -> str | None:
 
 
 def _read_end(dataset: DatasetReader) -> None:
-    """A broken download lacks its end."""
+    """Read the last pixel, which fails if the file is truncated."""
     dataset.read(window=((dataset.height - 1, dataset.height), (dataset.width - 1, dataset.width)))
 
 
@@ -104,7 +135,7 @@ def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> tuple[Im
         footprint, resolution_m = locate(crs, dataset.transform, dataset.width, dataset.height)
         choose_bands(dataset, bands)
         if not alone and not is_url(uri):
-            _read_end(dataset)  # found now, a broken file cannot fail the cells of its neighbours
+            _read_end(dataset)  # so that a truncated file is left out now, and fails no cell later
         date = flight_date(dataset.tags() | ({} if alone else dataset.tags(ns="IMAGERY")), name)
         files = dataset.files if dataset.driver == "VRT" else [uri]
         header = (crs, dataset.transform[:6], dataset.shape, dataset.dtypes, dataset.nodata)

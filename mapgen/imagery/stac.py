@@ -1,0 +1,50 @@
+"""The ImageSource for a STAC catalogue. No scene is opened until its pixels are needed."""
+
+from contextlib import suppress
+
+import shapely
+from affine import Affine
+from pyproj.exceptions import ProjError
+from shapely import Geometry
+
+from mapgen.config.network import redact
+from mapgen.config.sources import SourceSettings
+from mapgen.errors import InputError
+from mapgen.imagery.access import Access
+from mapgen.imagery.bands import Bands
+from mapgen.imagery.gdal_source import GdalSource
+from mapgen.imagery.georeference import locate
+from mapgen.imagery.image import Image
+from mapgen.imagery.pool import DatasetPool
+from mapgen.sources.naip import find_scenes
+from mapgen.sources.stac import Scene
+from mapgen.sources.tokens import signer_for
+
+# For an item that states none. Pixels are always read at the resolution that the file states.
+_USUAL_RESOLUTION_M = 0.6
+
+
+class StacSource(GdalSource):
+    def __init__(
+        self, area: Geometry, settings: SourceSettings, *, year: int | None, bands: Bands | None
+    ) -> None:
+        images = [_image(scene) for scene in find_scenes(area, settings, year=year)]
+        pool = DatasetPool(Access(settings=settings, signer=signer_for(settings)))
+        super().__init__(images, pool, bands=bands)
+
+
+def _image(scene: Scene) -> Image:
+    footprint, resolution_m = scene.footprint, scene.resolution_m or _USUAL_RESOLUTION_M
+    if projection := scene.projection:
+        # An item's geometry is rounded. Its projection fields give the file's exact outline,
+        # and so the same map as a local copy. Some catalogues have the CRS wrong.
+        with suppress(InputError, ProjError):
+            exact, exact_m = locate(
+                projection.crs, Affine(*projection.transform), projection.width, projection.height
+            )
+            if shapely.hausdorff_distance(exact, footprint) < 0.01 * footprint.length:
+                footprint, resolution_m = exact, exact_m
+    uri = redact(scene.url)
+    return Image(
+        scene.id, uri, scene.date, footprint, resolution_m, uri, None if uri == scene.url else scene.url
+    )
