@@ -141,13 +141,21 @@ def compare(folder: MapFolder, reference: Reference) -> None:
 @app.command()
 def evaluate(
     folder: MapFolder,
-    reference: Reference,
     imagery: Annotated[list[str], Option(metavar="PATH...", help="The imagery on whose ground to score.")],
+    reference: Annotated[str | None, Option(metavar="FILE[:LAYER]", help="OSM, or any vector file.")] = None,
+    empty: Annotated[
+        bool, Option("--empty", help="No reference: the ground has no buildings or roads.")
+    ] = False,
+    ignore: Annotated[
+        str | None, Option(metavar="FILE[:LAYER]", help="Polygons that are not scored.")
+    ] = None,
     bands: Bands = None,
     as_json: Json = False,
 ) -> None:
     """Score a map against reference labels."""
-    scores = mapgen.evaluate(folder, reference=reference, imagery=imagery, bands=bands)
+    if empty == (reference is not None):
+        raise typer.BadParameter("Give either --reference FILE, or --empty for ground with nothing on it.")
+    scores = mapgen.evaluate(folder, reference=reference, imagery=imagery, ignore=ignore, bands=bands)
     typer.echo(scores.model_dump_json(indent=1) if as_json else scores.describe())
 
 

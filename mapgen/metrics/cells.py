@@ -13,6 +13,7 @@ from mapgen.errors import InputError
 from mapgen.geo import Feature, Grid, Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.metrics.buildings import burn, tally_objects, tally_pixels
+from mapgen.metrics.clean_outlines import tally_clean_outlines
 from mapgen.metrics.roads import ReferenceRoads, largest_component_share, tally_roads
 from mapgen.metrics.scores import BuildingTally, RoadTally, Scores
 from mapgen.progress import track
@@ -26,18 +27,29 @@ _FINEST_M = 0.5
 
 
 def score_map(
-    found: FeatureFile, reference: FeatureFile, mosaic: Mosaic, *, min_area_m2: float, cell_m: float = CELL_M
+    found: FeatureFile,
+    reference: FeatureFile,
+    mosaic: Mosaic,
+    *,
+    min_area_m2: float,
+    ignore: Geometry | None = None,
+    cell_m: float = CELL_M,
 ) -> Scores:
-    """Ground under several images counts once. Buildings under `min_area_m2` are neither hits nor faults."""
+    """Ground under several images counts once. Buildings under `min_area_m2` are neither hits nor faults.
+
+    The polygons of `ignore`, in lon/lat, count as ground without imagery.
+    """
     resolution_m = max(
         _FINEST_M, round(statistics.median_low(image.resolution_m for image in mosaic.images), 2)
     )
     size_px = round(cell_m / resolution_m)
-    scorer = _Scorer(found, reference, mosaic, min_area_m2)
+    scorer = _Scorer(found, reference, mosaic, min_area_m2, ignore)
     with track("Scoring", sum(1 for _ in mosaic.cells(resolution_m, size_px))) as update:
         for done, cell in enumerate(mosaic.cells(resolution_m, size_px), 1):
             scorer.add(cell)
             update(done)
+    if not scorer.ground_m2 and ignore is not None:
+        raise InputError("No valid pixel lies outside the ignored polygons. Check --imagery and --ignore.")
     if not scorer.ground_m2:
         raise InputError("The imagery has no valid pixel to score on. Give the imagery that was mapped.")
     roads = (road for road in found.read("road") if scorer.footprint.intersects(road.geometry))
@@ -51,10 +63,16 @@ def score_map(
 
 class _Scorer:
     def __init__(
-        self, found: FeatureFile, reference: FeatureFile, mosaic: Mosaic, min_area_m2: float
+        self,
+        found: FeatureFile,
+        reference: FeatureFile,
+        mosaic: Mosaic,
+        min_area_m2: float,
+        ignore: Geometry | None,
     ) -> None:
         self._found, self._reference, self._mosaic, self._min_area_m2 = found, reference, mosaic, min_area_m2
         self.buildings, self.roads, self.ground_m2 = BuildingTally(), RoadTally(), 0.0
+        self._ignored = shapely.STRtree(shapely.get_parts(ignore))
         # The growth, of about a metre, closes the cracks between tiles that abut.
         self.footprint = shapely.buffer(mosaic.footprint, 1e-5, join_style="mitre")
         shapely.prepare(self.footprint)
@@ -64,13 +82,15 @@ class _Scorer:
         core = window and window.intersection(cell)
         if window is None or core is None:
             return
-        valid, owned = self._mosaic.read(window).valid, cell.owned_m()
+        pixels, owned, grid = self._mosaic.read(window), cell.owned_m(), cell.grid
+        ignored = self._ignored.geometries[self._ignored.query(window.outline())]
+        valid = pixels.valid & ~burn(grid.to_metres(ignored), window)
         counted = valid[core.slices(window)] & burn(np.array([owned]), core)
         if not counted.any():
             return
         self.ground_m2 += int(counted.sum()) * cell.grid.resolution_m**2
         pieces = list(_pieces(valid, window))
-        ground, bounds, grid = shapely.MultiPolygon(pieces), window.outline().bounds, cell.grid
+        ground, bounds = shapely.MultiPolygon(pieces), window.outline().bounds
 
         found, reference = (
             _clip(_in_metres(features.near(bounds, "building"), grid), ground, GeometryType.POLYGON)[0]
@@ -78,6 +98,11 @@ class _Scorer:
         )
         tally_pixels(self.buildings, found, reference, window=core, valid=counted)
         tally_objects(self.buildings, found, reference, owned=owned, min_area_m2=self._min_area_m2)
+        x, y = shapely.get_coordinates(shapely.point_on_surface(found)).T / grid.resolution_m
+        images = pixels.source[(-y - window.row).astype(int), (x - window.col).astype(int)]
+        tally_clean_outlines(
+            self.buildings, found, reference, image_of_found=images, ground=ground, owned=owned
+        )
 
         found_roads, given = (
             _in_metres(self._found.near(bounds, "road"), grid),

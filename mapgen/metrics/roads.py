@@ -12,6 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from shapely import Geometry
 
 from mapgen.geo import Feature
+from mapgen.metrics.junctions import tally_junctions
 from mapgen.metrics.routes import SLACK_M, Lines, Network
 from mapgen.metrics.scores import RoadTally
 
@@ -47,12 +48,14 @@ def tally_roads(tally: RoadTally, found: Lines, reference: ReferenceRoads, *, ow
     earned_m = _length_beside(found_here, reference.lines)
     tally.found_right_m += min(earned_m, _length_beside(reference_here, found))
 
+    tally_junctions(tally, found, required=required.lines, allowed=reference.lines, owned=owned)
+
     ours = Network(found)
     if (kept := required.network().similarity(ours, starting_on=owned)) is not None:
         tally.routes_kept_m += kept * required_m
         tally.required_routed_m += required_m
     real = ours.similarity(reference.network(), starting_on=owned)
-    # Crumbs of road carry no trip. That is a fault of the map, while in the reference it is no evidence.
+    # Pieces too short for a trip score zero in the map. In the reference, above, they are left out.
     tally.routes_real_m += (real or 0.0) * found_m
     tally.found_routed_m += found_m
 

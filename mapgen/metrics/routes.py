@@ -4,7 +4,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
+from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 from shapely import Geometry
 
@@ -16,6 +16,7 @@ SHORTEST_TRIP_M = 20.0
 
 _STEP_M = 1.0
 _JOIN_M = 1.2
+_SAME_ARM_M = 2.5
 _STARTS, _ENDS = 48, 400
 
 
@@ -67,6 +68,15 @@ class Network:
             theirs_m[np.ix_(start_found, end_found)] = other._trips_m(start_twins, end_twins)
         errors = np.abs(theirs_m[trips] / ours_m[trips] - 1)
         return float(1 - errors.clip(max=1).mean())
+
+    def count_arms(self, xy: NDArray[np.float64], *, radius_m: float) -> int:
+        """At how many separate places the roads that pass through a point leave the circle around it."""
+        nodes = np.array(self._tree.query_ball_point(xy, radius_m + _STEP_M))
+        distance_m = np.hypot(*(self._xy[nodes] - xy).T)
+        part = connected_components(self._graph[nodes][:, nodes], directed=False)[1]
+        exits = self._xy[nodes[(part == part[distance_m.argmin()]) & (distance_m >= radius_m)]]
+        together = np.linalg.norm(exits[:, None] - exits, axis=2) < _SAME_ARM_M
+        return int(connected_components(together, directed=False)[0])
 
     def _spread(self, count: int) -> Indices:
         if not len(self._along_m):

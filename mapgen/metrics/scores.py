@@ -20,6 +20,12 @@ class BuildingTally:
     pairs: int = 0
     pair_iou: float = 0.0
     vertices: int = 0
+    found_m2: float = 0.0
+    # Buildings that the imagery does not cut, and those of them in a pair whose outline needs no redrawing.
+    whole_found: int = 0
+    whole_reference: int = 0
+    clean_found: int = 0
+    clean_reference: int = 0
 
 
 @dataclass
@@ -34,10 +40,14 @@ class RoadTally:
     # The lengths on which any route starts.
     required_routed_m: float = 0.0
     found_routed_m: float = 0.0
+    found_junctions: int = 0
+    required_junctions: int = 0
+    found_right_junctions: int = 0
+    required_found_junctions: int = 0
 
 
 class Scores(BaseModel):
-    """Shares from 0 to 1. None where there is nothing to divide by, such as recall without a reference."""
+    """A share runs from 0 to 1, or is None with nothing to divide by, as for recall without a reference."""
 
     ground_km2: float
     building_iou: float | None
@@ -54,13 +64,19 @@ class Scores(BaseModel):
     building_loose_f1: float | None
     building_matched_iou: float | None
     building_mean_vertices: float | None
+    building_clean_f1: float | None
     road_precision: float | None
     road_recall: float | None
     road_f1: float | None
     road_apls: float | None
     road_routes_kept: float | None
     road_routes_real: float | None
+    road_junction_f1: float | None
     road_largest_component_share: float | None
+    # What the map holds. On empty ground, all of it is false.
+    buildings_per_km2: float
+    building_m2_per_km2: float
+    road_km_per_km2: float
 
     @classmethod
     def from_tallies(
@@ -76,8 +92,9 @@ class Scores(BaseModel):
         road_recall = _share(roads.required_found_m, roads.required_m)
         kept = _share(roads.routes_kept_m, roads.required_routed_m)
         real = _share(roads.routes_real_m, roads.found_routed_m)
+        ground_km2 = ground_m2 / 1e6
         return cls(
-            ground_km2=ground_m2 / 1e6,
+            ground_km2=ground_km2,
             building_iou=_share(buildings.shared_px, buildings.covered_px),
             buildings_true=buildings.found_matched[STRICT_IOU],
             buildings_false=buildings.found - buildings.found_matched[STRICT_IOU],
@@ -90,13 +107,24 @@ class Scores(BaseModel):
             building_loose_f1=_harmonic_mean(loose_precision, loose_recall),
             building_matched_iou=_share(buildings.pair_iou, buildings.pairs),
             building_mean_vertices=_share(buildings.vertices, buildings.found),
+            building_clean_f1=_harmonic_mean(
+                _share(buildings.clean_found, buildings.whole_found),
+                _share(buildings.clean_reference, buildings.whole_reference),
+            ),
             road_precision=road_precision,
             road_recall=road_recall,
             road_f1=_harmonic_mean(road_precision, road_recall),
             road_apls=_harmonic_mean(kept, real),
             road_routes_kept=kept,
             road_routes_real=real,
+            road_junction_f1=_harmonic_mean(
+                _share(roads.found_right_junctions, roads.found_junctions),
+                _share(roads.required_found_junctions, roads.required_junctions),
+            ),
             road_largest_component_share=connected_share,
+            buildings_per_km2=buildings.found / ground_km2,
+            building_m2_per_km2=buildings.found_m2 / ground_km2,
+            road_km_per_km2=roads.found_m / 1000 / ground_km2,
         )
 
     def describe(self) -> str:

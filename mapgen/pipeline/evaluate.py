@@ -10,8 +10,9 @@ import shapely
 from mapgen.config.labels import LabelRules
 from mapgen.errors import InputError
 from mapgen.geo import KINDS, Feature
+from mapgen.geo.area import read_area
 from mapgen.geo.vectors import read_layer
-from mapgen.imagery.mosaic import open_mosaic
+from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.labels.read import read_labels, require_labels
 from mapgen.metrics.cells import score_map
 from mapgen.metrics.scores import Scores
@@ -21,8 +22,9 @@ from mapgen.store.features import FeatureFile
 def evaluate_map(
     folder: Path | str,
     *,
-    reference: str | Path,
+    reference: str | Path | None,
     imagery: str | Path | Sequence[str | Path],
+    ignore: str | Path | None = None,
     min_area_m2: float = 20.0,
     rules: LabelRules | None = None,
     bands: str | None = None,
@@ -30,26 +32,36 @@ def evaluate_map(
     """Score the buildings.geojson and roads.geojson of a folder on the valid ground of the imagery.
 
     `reference` is OSM or any vector file, as `FILE[:LAYER]`, and `rules` say what its tags mean.
+    With None the ground is taken to be empty, so that all that the map holds there is false.
+    The polygons of `ignore`, also a `FILE[:LAYER]`, are not scored.
     Buildings under `min_area_m2` count neither as hits nor as faults.
     """
-    folder, specs = Path(folder), [str(reference)]
+    folder = Path(folder)
     if not any((folder / f"{kind}s.geojson").is_file() for kind in KINDS):
         raise InputError(f"{folder} has no buildings.geojson or roads.geojson. Give the folder of a map.")
+    ignored = read_area(None, ignore)
     mosaic = open_mosaic([imagery] if isinstance(imagery, str | Path) else imagery, bands=bands)
     for path, reason in mosaic.unreadable:
         raise InputError(f"Cannot score on {path}: {reason.rstrip('.')}. Replace that file or leave it out.")
     with closing(mosaic), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        labels = read_labels(
-            specs, near=mosaic.footprint, rules=rules or LabelRules(), path=Path(scratch) / "reference.sqlite"
+        expected = _read_reference(
+            reference, mosaic, rules or LabelRules(), Path(scratch) / "reference.sqlite"
         )
-        require_labels(labels, specs, mosaic.footprint)
         found = FeatureFile.write(Path(scratch) / "map.sqlite", _as_written(folder))
         extent = found.bounds()
         if extent and not mosaic.footprint.intersects(shapely.box(*extent)):
             raise InputError(
                 f"The map in {folder} lies outside the imagery. Give the imagery that was mapped."
             )
-        return score_map(found, labels.features, mosaic, min_area_m2=min_area_m2)
+        return score_map(found, expected, mosaic, min_area_m2=min_area_m2, ignore=ignored)
+
+
+def _read_reference(spec: str | Path | None, mosaic: Mosaic, rules: LabelRules, path: Path) -> FeatureFile:
+    if spec is None:
+        return FeatureFile.write(path, [])
+    labels = read_labels([str(spec)], near=mosaic.footprint, rules=rules, path=path)
+    require_labels(labels, [str(spec)], mosaic.footprint)
+    return labels.features
 
 
 def _as_written(folder: Path) -> Iterator[Feature]:

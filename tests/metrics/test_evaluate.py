@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
-from shapely import LineString, Polygon, box
+from shapely import LineString, Point, Polygon, affinity, box
 
+from mapgen.cli import main
 from mapgen.errors import InputError
 from mapgen.geo import Feature
 from mapgen.imagery.mosaic import open_mosaic
@@ -168,3 +171,68 @@ def test_inputs_of_different_places_are_refused(evaluate, tmp_path):
 def test_imagery_may_be_one_path(evaluate, tmp_path):
     path = write_raster(tmp_path / "one.tif", GREY)
     assert evaluate(TRUE_HOUSES, TRUE_HOUSES, imagery=str(path)).building_f1 == 1
+
+
+HOUSE = box(100, 100, 120, 112)
+SILO = Point(100, 100).buffer(8, quad_segs=4)
+
+
+@pytest.mark.parametrize(
+    ("found", "truth", "clean"),
+    [
+        (affinity.rotate(HOUSE, 4), HOUSE, True),
+        (affinity.rotate(HOUSE, 7), HOUSE, False),
+        (HOUSE.segmentize(3), HOUSE, False),
+        (box(100, 100, 113, 112), HOUSE, False),
+        (Polygon([(100, 100), (118, 100), (122, 112), (103, 112)]), HOUSE, False),
+        (affinity.rotate(SILO, 10), SILO, True),
+        (box(93, 93, 107, 107), SILO, False),
+    ],
+)
+def test_a_clean_outline_has_the_direction_corners_and_form_of_the_reference(evaluate, found, truth, clean):
+    scores = evaluate([found], [truth])
+    assert (scores.building_f1, scores.building_clean_f1) == (1, clean)
+
+
+@pytest.mark.parametrize(("shift_m", "expected"), [(1.9, 1), (3.4, 0)])
+def test_a_small_shift_of_the_whole_reference_is_forgiven(evaluate, shift_m, expected):
+    found = [affinity.translate(house, shift_m, shift_m) for house in TRUE_HOUSES]
+    assert evaluate(found, TRUE_HOUSES).building_clean_f1 == expected
+
+
+def test_small_and_cut_buildings_are_not_judged_for_their_outline(evaluate):
+    assert evaluate([HOUSE], [HOUSE, box(50, 50, 56, 56), box(-5, 50, 15, 70)]).building_clean_f1 == 1
+
+
+def test_junctions_counted_by_hand(evaluate):
+    def side_road(x, start=100.0, end=160):
+        return LineString([(x, start), (x, end)])
+
+    # The reference may stop just short of a road, but the map may not. A stub is no arm.
+    reference = [STREET, side_road(30, 100.5), side_road(90), side_road(150)]
+    street = LineString([(x, 100) for x in (0, 38, 90, 120, 150, 200)])
+    found = [street, side_road(38), side_road(90, 100.5), side_road(120), side_road(150, end=105)]
+    assert evaluate(found, reference).road_junction_f1 == pytest.approx(2 / (2 + 3))
+
+
+def test_nothing_counts_on_ignored_ground(evaluate, tmp_path):
+    unsure = save_geojson(tmp_path / "unsure.geojson", (box(48, -9, 309, 30), {}))
+    scores = evaluate(FOUND_HOUSES, TRUE_HOUSES, ignore=unsure)
+    assert (scores.building_f1, scores.ground_km2) == pytest.approx((1, 0.09 - 0.252 * 0.03), abs=1e-4)
+    with pytest.raises(InputError, match="ignored polygons"):
+        evaluate(FOUND_HOUSES, TRUE_HOUSES, ignore=save_geojson(tmp_path / "all.geojson", (EVERYWHERE, {})))
+
+
+def test_on_empty_ground_every_find_is_false(evaluate, tmp_path, capsys):
+    def exit_code(*flags):
+        with pytest.raises(SystemExit) as leaving:
+            main(["evaluate", str(tmp_path / "map"), "--imagery", str(tmp_path / "a.tif"), *flags])
+        return leaving.value.code
+
+    evaluate([*TRUE_HOUSES, STREET], TRUE_HOUSES)
+    assert exit_code("--empty", "--json") == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["buildings_false"], scores["building_recall"]) == (3, None)
+    densities = [scores[f"{name}_per_km2"] for name in ("buildings", "building_m2", "road_km")]
+    assert densities == pytest.approx([3 / 0.09, 3 * 144 / 0.09, 0.2 / 0.09], rel=0.01)
+    assert exit_code() == exit_code("--empty", "--reference", "any") == 2
