@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALLED := .venv/installed
+# One more process than two cores, because many tests wait for a timeout or a server.
+JOBS ?= 3
+# A file's tests stay in one process, where they share its fixtures.
+PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint test-system horovod lock
+.PHONY: install demo test lint test-system test-all build-horovod horovod lock
 
 install: $(INSTALLED)
 
@@ -21,16 +25,21 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --ignore tests/system
+	$(PYTEST) --ignore tests/system
 
 # docs/contributing.md lists the programs and the data that these need.
-test-system: install
-	$(BIN)/python docker/build_horovod.py
-	$(BIN)/pytest tests/system
+test-system: build-horovod
+	$(PYTEST) tests/system
+
+# Everything in one run. With -j2, Horovod builds during the lint.
+test-all: lint build-horovod
+	$(PYTEST) --durations 20
 
 # Optional. Needs CMake and a C++20 compiler.
-horovod: install
+build-horovod: install
 	$(BIN)/python docker/build_horovod.py
+
+horovod: build-horovod
 	$(BIN)/pytest tests/system -k horovod
 
 # Pins what is installed. To upgrade, upgrade in .venv first.

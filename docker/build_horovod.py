@@ -50,7 +50,8 @@ def is_working() -> bool:
 
 
 def pip(*arguments: str | Path) -> None:
-    environment = {"MAKEFLAGS": f"-j{min(os.cpu_count() or 1, 8)}", **os.environ, **OPTIONS}
+    # MAKEFLAGS is replaced, because a calling make names its job server there, which pip does not pass on.
+    environment = {**os.environ, **OPTIONS, "MAKEFLAGS": f"-j{min(os.cpu_count() or 1, 8)}"}
     if subprocess.run([sys.executable, "-m", "pip", *arguments], env=environment, check=False).returncode:
         sys.exit(f"Horovod was not built: pip {arguments[0]} failed, for the reason above.")
 

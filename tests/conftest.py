@@ -1,4 +1,20 @@
+import os
+import platform
+
 import pytest
+
+# Parallel tests share the cores. Threads of torch that spin on a busy core would slow all of them.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the tests of other platforms. Slow tests go first, so that parallel runs end together."""
+    applies = {"glibc": platform.libc_ver()[0] == "glibc", "posix": os.name == "posix"}
+    foreign = [item for item in items if not all(applies.get(m.name, True) for m in item.iter_markers())]
+    config.hook.pytest_deselected(items=foreign)
+    kept = [item for item in items if item not in foreign]
+    items[:] = sorted(kept, key=lambda item: item.path.parent.name != "system")
 
 
 @pytest.hookimpl(wrapper=True)

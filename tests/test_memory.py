@@ -1,10 +1,9 @@
-import platform
 import subprocess
 import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators are left alone")
+pytestmark = pytest.mark.glibc
 
 FAULTS = """
 import resource, sys, threading, numpy

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -17,8 +18,11 @@ from mapgen.distributed.rendezvous import LOOPBACK, serve_store
 # Only so that a hang fails a test.
 PATIENCE_S = 900
 
-context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["mapgen.distributed.launch", "horovod.torch", "torch._dynamo", "pytest"])
+if sys.platform == "win32":  # which cannot fork
+    context = multiprocessing.get_context("spawn")
+else:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["mapgen.distributed.launch", "horovod.torch", "torch._dynamo", "pytest"])
 
 
 def until(condition):
