@@ -1,6 +1,7 @@
 """Reaching a Dask cluster, and feeding it a bounded stream of tasks."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -45,6 +46,7 @@ def local_cluster(workers: int, *, threads_each: int = 1) -> Iterator[Client]:
     """Worker processes on this machine. They listen on loopback only, for Dask runs whatever it is sent."""
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(_LOCAL_CONFIG))
+        stack.enter_context(_restoring_environment())
         cluster = LocalCluster(
             n_workers=workers,
             threads_per_worker=threads_each,
@@ -60,6 +62,19 @@ def local_cluster(workers: int, *, threads_each: int = 1) -> Iterator[Client]:
         )
         stack.enter_context(cluster)
         yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _restoring_environment() -> Iterator[None]:
+    """Dask sets its workers' variables, such as OMP_NUM_THREADS, in this process, and leaves them set."""
+    names = {*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"}
+    earlier = {name: os.environ[name] for name in names & os.environ.keys()}
+    try:
+        yield
+    finally:
+        for name in names:
+            os.environ.pop(name, None)
+        os.environ.update(earlier)
 
 
 @contextmanager

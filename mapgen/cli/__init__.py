@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from mapgen.cli import terminal
 from mapgen.cli.arguments import normalise_arguments
 from mapgen.cli.commands import app
+from mapgen.distributed.progress_relay import worker_monitor
 from mapgen.errors import MapgenError, StoppedError
 from mapgen.progress import STOPPED, Monitor
 from mapgen.signals import on_stop_signals
@@ -18,7 +19,8 @@ _INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 2 for bad input or usage, and 1 for anything else."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    monitor = terminal.set_up(quiet=os.environ.get("RANK", os.environ.get("HOROVOD_RANK", "0")) != "0")
+    display = terminal.set_up(quiet=os.environ.get("RANK", os.environ.get("HOROVOD_RANK", "0")) != "0")
+    monitor = worker_monitor() or display
     try:
         # A scheduler's SIGTERM is a request to stop, like Ctrl-C.
         with monitor.watching(), on_stop_signals(lambda *_: _stop(monitor)):

@@ -14,6 +14,7 @@ from mapgen.distributed.asynchronous import AdPsgd, Hierarchical, RandomRing, Ri
 from mapgen.distributed.cluster import ClusterStrategy
 from mapgen.distributed.horovod import local_rendezvous, start_horovod
 from mapgen.distributed.placement import read_placement
+from mapgen.distributed.progress_relay import relay_progress
 from mapgen.distributed.rendezvous import LOOPBACK, RendezvousStore, serve_store
 from mapgen.distributed.strategy import Strategy
 from mapgen.distributed.supervisor import supervise
@@ -86,11 +87,13 @@ def run_workers(workers: int, command: Sequence[str], *, strategy: StrategyName 
             store = RendezvousStore(LOOPBACK, server.port, ClusterSettings(), server=server)
             stack.callback(store.close)
             places = [local_environment(rank, workers, store.port) for rank in range(workers)]
+        relay_environment, forward_progress = stack.enter_context(relay_progress())
+        places[0] |= relay_environment
         processes: list[subprocess.Popen[bytes]] = []
         for place in places:
             processes.append(stack.enter_context(subprocess.Popen(command, env=shared | place)))
             stack.callback(processes[-1].kill)
-        supervise(processes, store)
+        supervise(processes, store, on_poll=forward_progress)
 
 
 def local_environment(rank: int, workers: int, port: int) -> dict[str, str]:

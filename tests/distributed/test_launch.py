@@ -9,7 +9,7 @@ from mapgen.config.cluster import ClusterSettings
 from mapgen.distributed.launch import is_worker, join, run_workers
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import ClusterError, InputError, StoppedError
-from mapgen.progress import Monitor
+from mapgen.progress import Monitor, Progress
 from mapgen.signals import on_stop_signals
 from tests.support import scenarios
 from tests.support.cluster import run
@@ -71,6 +71,7 @@ def test_only_the_failure_of_worker_0_fails_the_job(code, error, message):
         launch(f"sys.exit({code} * (1 - rank))")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("error", [StoppedError, KeyboardInterrupt], ids=["cancelled", "interrupted"])
 def test_a_stop_is_passed_on_to_the_workers(tmp_path, error):
     monitor = Monitor()
@@ -90,6 +91,20 @@ time.sleep(100)
     with monitor.watching(), on_stop_signals(handler), pytest.raises(error):
         launch(program)
     assert len(list(tmp_path.glob("stopped-*"))) == 2
+
+
+def test_the_launcher_follows_the_progress_of_worker_0():
+    program = """
+from mapgen.distributed.progress_relay import worker_monitor
+from mapgen.progress import Monitor, track
+with (worker_monitor() or Monitor()).watching(), track(f"Work of {rank}", 2) as update:
+    update(1)
+    update(2)
+"""
+    seen = []
+    with Monitor(seen.append).watching():
+        launch(program)
+    assert seen == [Progress("Work of 0", 1, 2), Progress("Work of 0", 2, 2)]
 
 
 def test_three_workers_spend_one_budget_and_agree():

@@ -89,7 +89,9 @@ def job(tmp_path_factory):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_local_workers_give_the_same_features(job, tmp_path, workers):
+    environment = dict(os.environ)
     assert predict(job, tmp_path, workers=workers) == job.features
+    assert os.environ == environment
 
 
 def test_an_external_scheduler_gives_the_same_features_although_a_worker_dies(job, tmp_path):

@@ -54,7 +54,9 @@ def test_an_analysts_job(desk):
 def test_the_python_examples(desk, capsys):
     for example in examples(ROOT / "docs" / "python-api.md", "python"):
         exec(example, {})
-    assert float(capsys.readouterr().out.splitlines()[-1]) > 0.6
+    _, building_iou, *progress = capsys.readouterr().out.splitlines()
+    assert float(building_iou) > 0.6
+    assert any(line.startswith("Mapping cells") for line in progress)
     everything, large = (
         read_run(Path(folder)).map.total("building").count for folder in ("map", "large-buildings")
     )
