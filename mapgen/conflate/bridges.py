@@ -1,4 +1,4 @@
-"""Taking away the junctions that imagery suggests where the reference has one road above another."""
+"""Grade separation: removing the map's junctions where the reference has one road above another."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ import shapely
 from shapely import Geometry
 
 from mapgen.conflate.blocks import to_metres, widen
-from mapgen.conflate.lines import Floats, Line, node_id, unit
+from mapgen.conflate.lines import Floats, MeasuredLine, node_id, unit
 from mapgen.geo import LONLAT, Feature, Value, reproject, utm_crs, zone_of
 from mapgen.store.features import FeatureFile
 
@@ -34,7 +34,7 @@ Detours = dict[tuple[Value, bool], Detour]
 @dataclass(frozen=True)
 class _Crossing:
     xy: Floats
-    upper: Floats  # directions
+    upper: Floats  # unit vectors along the two roads
     lower: Floats
 
 
@@ -43,7 +43,7 @@ class _Arm:
     """A road as it leaves a junction."""
 
     end: tuple[Value, bool]
-    line: Line
+    line: MeasuredLine
 
 
 def find_detours(found: FeatureFile, reference: FeatureFile) -> Detours:
@@ -64,14 +64,14 @@ def find_detours(found: FeatureFile, reference: FeatureFile) -> Detours:
     return detours
 
 
-def take_detours(road: Feature, metres: Geometry, detours: Detours, crs: str) -> tuple[Feature, Line]:
-    line, properties = Line.of(road.geometry, metres), road.properties
+def take_detours(road: Feature, metres: Geometry, detours: Detours, crs: str) -> tuple[Feature, MeasuredLine]:
+    line, properties = MeasuredLine.of(road.geometry, metres), road.properties
     for last, node in ((False, "from_node"), (True, "to_node")):
         if detour := detours.get((properties["id"], last)):
             outward = line.reversed() if last else line
             rest = outward.between(detour.trim_m, outward.length_m)
             xy = shapely.get_coordinates(reproject(shapely.points(detour.lonlat), LONLAT, crs))
-            outward = Line(np.vstack([detour.lonlat, rest.lonlat[1:]]), np.vstack([xy, rest.xy[1:]]))
+            outward = MeasuredLine(np.vstack([detour.lonlat, rest.lonlat[1:]]), np.vstack([xy, rest.xy[1:]]))
             line = outward.reversed() if last else outward
             properties = properties | {node: node_id(detour.lonlat), "length_m": round(line.length_m, 1)}
     return Feature("road", shapely.linestrings(line.lonlat), properties), line
@@ -104,10 +104,10 @@ def _direction(line: Geometry, point: Geometry) -> Floats:
 
 
 def _arms_by_crossing(roads: list[Feature], crossings: list[_Crossing], crs: str) -> dict[int, list[_Arm]]:
-    """The roads that leave the junctions of each crossing. A link between two such junctions is no arm."""
+    """The roads that leave the junctions of each crossing. Links between those junctions are left out."""
     at_node: dict[tuple[float, ...], list[_Arm]] = defaultdict(list)
     for road, metres in zip(roads, to_metres(roads, crs), strict=True):
-        line = Line.of(road.geometry, metres)
+        line = MeasuredLine.of(road.geometry, metres)
         for last, outward in ((False, line), (True, line.reversed())):
             at_node[tuple(outward.lonlat[0])].append(_Arm((road.properties["id"], last), outward))
     centres, crossing_of = np.array([crossing.xy for crossing in crossings]), {}

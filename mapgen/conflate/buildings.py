@@ -1,42 +1,45 @@
-"""Which buildings a reference has, although its outlines may lie metres from the roofs."""
+"""Matching buildings by overlap, after removing the local offset between the two sets.
+
+A roof is a building of the map, and an outline is one of the reference, which may lie metres off.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from mapgen.conflate.blocks import MAPPED, MAX_SHIFT_M, NEW, Block, Geometries
-from mapgen.geo import Feature, Value
+from mapgen.conflate.blocks import MAX_SHIFT_M, Block, Geometries
+from mapgen.conflate.lines import Floats
+from mapgen.conflate.matches import InBoth, Match, OnlyInMap
 
-_VOTERS = 9
-_VOTER_RANGE_M = 80.0
+_NEIGHBOURS = 9
+_NEIGHBOUR_RANGE_M = 80.0
 _MIN_SHARE = 0.3  # of a roof under outlines, or of an outline under roofs
-_MIN_UNCONFIRMED_M2 = 10.0  # anything smaller is too small to be found
 
 Indices = NDArray[np.intp]
-Floats = NDArray[np.float64]
 
 
-def compare_buildings(block: Block) -> list[Feature]:
-    """The block's own buildings with their status, then the reference's unconfirmed ones."""
-    partner, confirmed = _match(block)
-    results = []
+def match_block_buildings(block: Block, *, min_missing_m2: float) -> Iterator[Match]:
+    """Match the buildings that the block owns: first the map's, then those that only the reference has."""
+    partner, confirmed = _pair(block)
     for index in np.flatnonzero(block.found.owned):
         feature = block.found.features[index]
-        status: dict[str, Value] = {"osm_status": NEW, "osm_id": None}
-        if partner[index] >= 0:
-            osm_id = block.reference.features[partner[index]].properties.get("osm_id")
-            status = {"osm_status": MAPPED, "osm_id": osm_id}
-        results.append(Feature("building", feature.geometry, feature.properties | status))
+        yield (
+            InBoth(feature, block.reference.features[partner[index]])
+            if partner[index] >= 0
+            else OnlyInMap(feature)
+        )
     for index in np.flatnonzero(block.reference.owned & ~confirmed):
-        outline = block.reference.metres[index]
-        if (outline & block.inland).area >= max(outline.area / 2, _MIN_UNCONFIRMED_M2):
-            details: dict[str, Value] = {"area_m2": round(outline.area, 1)}
-            results.append(block.unconfirmed(block.reference.features[index], outline, details))
-    return results
+        feature, outline = block.reference.features[index], block.reference.metres[index]
+        if (outline & block.interior).area >= max(outline.area / 2, min_missing_m2):
+            measured = replace(feature, properties=feature.properties | {"area_m2": round(outline.area, 1)})
+            yield block.only_in_reference(measured, outline)
 
 
-def _match(block: Block) -> tuple[Indices, NDArray[np.bool_]]:
+def _pair(block: Block) -> tuple[Indices, NDArray[np.bool_]]:
     """For each roof its outline or -1, and for each outline whether roofs confirm it."""
     roofs, outlines = block.found.metres, block.reference.metres
     partner, confirmed = np.full(len(roofs), -1, dtype=np.intp), np.zeros(len(outlines), dtype=bool)
@@ -45,23 +48,23 @@ def _match(block: Block) -> tuple[Indices, NDArray[np.bool_]]:
         return partner, confirmed
     roof_m2, outline_m2 = shapely.area(roofs), shapely.area(outlines)
     # The edge of the imagery may have cut these, so their size and centre say little.
-    cut_roof, cut_outline = (~shapely.contains(block.inland, shapes) for shapes in (roofs, outlines))
+    cut_roof, cut_outline = (~shapely.contains(block.interior, shapes) for shapes in (roofs, outlines))
     offset = _centres(roofs)[roof] - _centres(outlines)[outline]
     ratio = np.minimum(roof_m2[roof], outline_m2[outline]) / np.maximum(roof_m2[roof], outline_m2[outline])
 
-    # Take out the shift that the neighbourhood agrees on, so that a house does not borrow the next outline.
-    votes = (ratio > 0.6) & (np.abs(offset).max(axis=1) < MAX_SHIFT_M * 1.5) & ~cut_roof[roof]
-    shifts = _local_shifts(_centres(outlines), outline[votes], offset[votes])
+    # Remove the neighbourhood's median offset, or a house could be matched with its neighbour's outline.
+    similar = (ratio > 0.6) & (np.abs(offset).max(axis=1) < MAX_SHIFT_M * 1.5) & ~cut_roof[roof]
+    shifts = _local_shifts(_centres(outlines), outline[similar], offset[similar])
     shared_m2 = shapely.area(shapely.intersection(roofs[roof], _moved(outlines, shifts)[outline]))
     shared_m2[shared_m2 < 0.25 * np.minimum(roof_m2[roof], outline_m2[outline])] = 0
     covered = np.bincount(roof, shared_m2, len(roofs)) >= _MIN_SHARE * roof_m2
     confirmed |= np.bincount(outline, shared_m2, len(outlines)) >= _MIN_SHARE * outline_m2
-    for pair in np.argsort(shared_m2, kind="stable"):  # the largest overlap comes last, and stays
+    for pair in np.argsort(shared_m2, kind="stable"):  # the largest overlap is assigned last
         if covered[roof[pair]] and shared_m2[pair] > 0:
             partner[roof[pair]] = outline[pair]
             confirmed[outline[pair]] |= bool(cut_outline[outline[pair]])
 
-    # What is left on both sides may move on its own: a shed can be further off than it is wide.
+    # Try each unmatched pair with its own offset, because a shed can be further off than it is wide.
     left = np.flatnonzero((partner[roof] < 0) & ~confirmed[outline])
     pulled = _moved(outlines[outline[left]], offset[left].clip(-MAX_SHIFT_M, MAX_SHIFT_M))
     shared_m2 = shapely.area(shapely.intersection(roofs[roof[left]], pulled))
@@ -74,14 +77,16 @@ def _match(block: Block) -> tuple[Indices, NDArray[np.bool_]]:
     return partner, confirmed
 
 
-def _local_shifts(centres: Floats, voters: Indices, offsets: Floats) -> Floats:
+def _local_shifts(centres: Floats, paired: Indices, offsets: Floats) -> Floats:
     """For each centre, the median offset of the nearest pairs of roof and outline that look alike."""
-    if not len(voters):
+    if not len(paired):
         return np.zeros_like(centres)
-    _, nearest = KDTree(centres[voters]).query(centres, k=_VOTERS, distance_upper_bound=_VOTER_RANGE_M)
-    ballots = np.vstack([offsets, [np.nan, np.nan]])[nearest]  # a missing neighbour has the next index
-    ballots[nearest[:, 0] == len(voters)] = 0
-    return np.asarray(np.nanmedian(ballots, axis=1).clip(-MAX_SHIFT_M, MAX_SHIFT_M))
+    _, nearest = KDTree(centres[paired]).query(
+        centres, k=_NEIGHBOURS, distance_upper_bound=_NEIGHBOUR_RANGE_M
+    )
+    nearby = np.vstack([offsets, [np.nan, np.nan]])[nearest]  # a missing neighbour has the next index
+    nearby[nearest[:, 0] == len(paired)] = 0
+    return np.asarray(np.nanmedian(nearby, axis=1).clip(-MAX_SHIFT_M, MAX_SHIFT_M))
 
 
 def _centres(shapes: Geometries) -> Floats:

@@ -1,19 +1,25 @@
-"""Comparing a map with a reference layer: what is mapped there, what is new, and what is not confirmed."""
+"""One use of matches: the fields `osm_status` and `osm_id`, and the road tags that a map takes over."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
-from mapgen.conflate.blocks import UNCONFIRMED, Block, blocks
-from mapgen.conflate.bridges import find_detours
-from mapgen.conflate.buildings import compare_buildings
-from mapgen.conflate.roads import compare_roads
-from mapgen.geo import KINDS, Feature, Kind
+import shapely
+
+from mapgen.conflate.matches import InBoth, Match, OnlyInReference
+from mapgen.conflate.matching import match_buildings, match_roads
+from mapgen.conflate.roads import is_one_way
+from mapgen.geo import KINDS, Feature, Kind, Value
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
+from mapgen.store.files import fingerprint
+from mapgen.store.schema import SIZE_FIELDS, TAG_FIELDS
 
+MAPPED, NEW, UNCONFIRMED = "mapped", "new", "unconfirmed"
+
+_MIN_UNCONFIRMED_M2 = 10.0  # the model does not find smaller buildings
 _OSM_ID = re.compile(r"(way|relation)/-?\d+")
 
 
@@ -40,9 +46,7 @@ def compare_features(
     kinds = KINDS if is_extract or not present else present
 
     results = chain.from_iterable(
-        _compare(kind, blocks(kind, found, reference, coverage), found, reference)
-        if kind in kinds
-        else found.read(kind)
+        map(_with_status, _matches(kind, found, reference, coverage)) if kind in kinds else found.read(kind)
         for kind in KINDS
     )
     both = FeatureFile.write(folder / "results.sqlite", results)
@@ -56,15 +60,59 @@ def is_from_osm(feature: Feature) -> bool:
     return _OSM_ID.fullmatch(str(feature.properties.get("osm_id"))) is not None
 
 
-def _compare(
-    kind: Kind, ground: Iterator[Block], found: FeatureFile, reference: FeatureFile
-) -> Iterator[Feature]:
-    detours = find_detours(found, reference) if kind == "road" else {}
-    for block in ground:
-        results: Sequence[Feature] = (
-            compare_roads(block, detours) if kind == "road" else compare_buildings(block)
-        )
-        yield from results
+def _matches(kind: Kind, found: FeatureFile, reference: FeatureFile, coverage: Coverage) -> Iterator[Match]:
+    if kind == "building":
+        return match_buildings(found, reference, coverage, min_missing_m2=_MIN_UNCONFIRMED_M2)
+    return match_roads(
+        found,
+        reference,
+        coverage,
+        separate_levels=True,
+        is_expected=lambda road: not road.properties.get("optional"),
+    )
+
+
+def _with_status(match: Match) -> Feature:
+    if isinstance(match, OnlyInReference):
+        return _unconfirmed(match)
+    if isinstance(match, InBoth):
+        return _mapped(match)
+    fields: dict[str, Value] = {
+        "osm_status": NEW,
+        "osm_id": None,
+        **dict.fromkeys(TAG_FIELDS[match.feature.kind]),
+    }
+    return replace(match.feature, properties=match.feature.properties | fields)
+
+
+def _mapped(match: InBoth) -> Feature:
+    feature, reference = match.feature, match.reference
+    geometry, properties = feature.geometry, feature.properties | {"osm_status": MAPPED}
+    properties |= _copy(reference, "osm_id", *TAG_FIELDS[feature.kind])
+    if is_one_way(reference) and match.divided:
+        properties["oneway"] = None  # one line stands for both halves of a divided road
+    elif is_one_way(reference) and match.opposed:
+        geometry = shapely.reverse(geometry)  # `oneway` is relative to the direction of the line
+        properties |= {"from_node": properties["to_node"], "to_node": properties["from_node"]}
+    return Feature(feature.kind, geometry, properties)
+
+
+def _unconfirmed(match: OnlyInReference) -> Feature:
+    reference, kind = match.reference, match.reference.kind
+    properties: dict[str, Value] = {
+        "id": fingerprint(reference.properties.get("osm_id"), reference.geometry.wkb_hex),
+        "class": kind,
+        "confidence": None,
+        "image_id": match.coverage.image_id,
+        "image_date": match.coverage.image_date,
+        "osm_status": UNCONFIRMED,
+        **_copy(reference, "osm_id", *SIZE_FIELDS[kind], *TAG_FIELDS[kind]),
+    }
+    return Feature(kind, reference.geometry, properties)
+
+
+def _copy(feature: Feature, *names: str) -> dict[str, Value]:
+    return {name: feature.properties.get(name) for name in names}
 
 
 def _select(results: FeatureFile, *, unconfirmed: bool) -> Iterator[Feature]:

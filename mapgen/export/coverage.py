@@ -1,4 +1,4 @@
-"""Coverage as people read it: one outline for each image, and the gaps between them."""
+"""The coverage layer: the polygons of all cells dissolved by image, and the gaps between them."""
 
 import math
 from collections.abc import Iterator
@@ -18,15 +18,15 @@ _Group = tuple[int, CoverageStatus, str | None, str | None]
 
 
 def summarise_coverage(cells: Coverage, wanted: Geometry | None) -> Iterator[CoveragePolygon]:
-    """Join the patches of each image, then add what is left of the ground that was asked for."""
+    """Dissolve the polygons of each image, then add the rest of the `wanted` area as `no_imagery`."""
     groups: dict[_Group, Bounds] = {}
-    for patch in cells.read():
-        group, box = _group(patch), patch.geometry.bounds
+    for polygon in cells.read():
+        group, box = _group(polygon), polygon.geometry.bounds
         west, south, east, north = groups.get(group, box)
         groups[group] = min(west, box[0]), min(south, box[1]), max(east, box[2]), max(north, box[3])
     for group, bounds in groups.items():
         zone, status, image_id, image_date = group
-        pieces = np.array([patch.geometry for patch in cells.near(bounds) if _group(patch) == group])
+        pieces = np.array([polygon.geometry for polygon in cells.near(bounds) if _group(polygon) == group])
         metres = shapely.make_valid(reproject(pieces, LONLAT, utm_crs(zone)))
         joined = shapely.simplify(shapely.union_all(metres, grid_size=_SNAP_M), _SNAP_M)
         for part in polygons(joined):
@@ -45,8 +45,8 @@ def _zone(lonlat: Geometry) -> int:
     return zone_of((west + east) / 2)
 
 
-def _group(patch: CoveragePolygon) -> _Group:
-    return _zone(patch.geometry), patch.status, patch.image_id, patch.image_date
+def _group(polygon: CoveragePolygon) -> _Group:
+    return _zone(polygon.geometry), polygon.status, polygon.image_id, polygon.image_date
 
 
 def _gaps(cells: Coverage, wanted: Geometry) -> Iterator[CoveragePolygon]:

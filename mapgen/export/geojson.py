@@ -21,7 +21,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",",
 
 
 class FeatureLike(Protocol):
-    """A feature or a patch of coverage."""
+    """A feature or a polygon of coverage."""
 
     @property
     def geometry(self) -> Geometry: ...
@@ -30,13 +30,13 @@ class FeatureLike(Protocol):
     def properties(self) -> Mapping[str, Value]: ...
 
 
-def standard_batches(
-    shapes: Iterable[FeatureLike],
+def normalised_batches(
+    features: Iterable[FeatureLike],
 ) -> Iterator[tuple[list[FeatureLike], NDArray[np.object_]]]:
-    """The shapes with their geometries rounded, valid, in single parts and wound as the RFC asks."""
-    stream = iter(shapes)
+    """The features with their geometries rounded, valid, in single parts and wound as the RFC asks."""
+    stream = iter(features)
     while batch := list(islice(stream, _BATCH)):
-        exact = np.array([shape.geometry for shape in batch], dtype=object)
+        exact = np.array([feature.geometry for feature in batch], dtype=object)
         rounded = shapely.transform(exact, lambda xy: xy.round(DECIMALS))
         broken = ~shapely.is_valid(rounded)
         repaired = shapely.make_valid(rounded[broken], method="structure", keep_collapsed=False)
@@ -46,10 +46,10 @@ def standard_batches(
         yield [batch[owner] for owner in owners[kept]], shapely.orient_polygons(parts[kept])
 
 
-def encode_features(shapes: Iterable[FeatureLike]) -> Iterator[str]:
-    for batch, geometries in standard_batches(shapes):
-        for shape, geometry in zip(batch, shapely.to_geojson(geometries), strict=True):
-            yield f'{{"type":"Feature","properties":{_encode(shape.properties)},"geometry":{geometry}}}'
+def encode_features(features: Iterable[FeatureLike]) -> Iterator[str]:
+    for batch, geometries in normalised_batches(features):
+        for feature, geometry in zip(batch, shapely.to_geojson(geometries), strict=True):
+            yield f'{{"type":"Feature","properties":{_encode(feature.properties)},"geometry":{geometry}}}'
 
 
 def write_geojson(path: Path, features: Iterable[FeatureLike], *, attribution: str | None = None) -> int:

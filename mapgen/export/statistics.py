@@ -14,17 +14,17 @@ _SAMPLE = 1000
 
 
 class EvenSample:
-    """Every nth shape, with n doubling whenever there are too many."""
+    """Every nth feature, with n doubling whenever there are too many."""
 
     def __init__(self) -> None:
-        self.shapes: list[FeatureLike] = []
+        self.features: list[FeatureLike] = []
         self._seen, self._stride = 0, 1
 
-    def add(self, shape: FeatureLike) -> None:
+    def add(self, feature: FeatureLike) -> None:
         if self._seen % self._stride == 0:
-            self.shapes.append(shape)
-            if len(self.shapes) == _SAMPLE:
-                self.shapes, self._stride = self.shapes[::2], self._stride * 2
+            self.features.append(feature)
+            if len(self.features) == _SAMPLE:
+                self.features, self._stride = self.features[::2], self._stride * 2
         self._seen += 1
 
 
@@ -34,17 +34,17 @@ class MapStatistics:
         self._counts: dict[tuple[Kind, str], int] = defaultdict(int)
         self._sizes: dict[tuple[Kind, str], float] = defaultdict(float)
 
-    def count(self, shapes: Iterable[FeatureLike], kind: Kind) -> Iterator[FeatureLike]:
+    def count(self, features: Iterable[FeatureLike], kind: Kind) -> Iterator[FeatureLike]:
         size_field = "area_m2" if kind == "building" else "length_m"
-        for shape in shapes:
-            status, size = shape.properties.get("osm_status"), shape.properties.get(size_field)
+        for feature in features:
+            status, size = feature.properties.get("osm_status"), feature.properties.get(size_field)
             for group in ("unconfirmed",) if status == "unconfirmed" else ("all", status):
                 if isinstance(group, str):
                     self._counts[kind, group] += 1
                     self._sizes[kind, group] += float(size or 0)
             if status != "unconfirmed":
-                self.sample.add(shape)
-            yield shape
+                self.sample.add(feature)
+            yield feature
 
     def totals(self) -> dict[Kind, dict[str, Totals]]:
         totals: dict[Kind, dict[str, Totals]] = {"building": {"all": Totals()}, "road": {"all": Totals()}}
@@ -59,7 +59,7 @@ class MapStatistics:
 
     def busiest(self, extents: Sequence[Bounds]) -> Bounds | None:
         """The extent that holds the most features."""
-        geometries = np.array([feature.geometry for feature in self.sample.shapes], dtype=object)
+        geometries = np.array([feature.geometry for feature in self.sample.features], dtype=object)
         return max(
             extents,
             key=lambda extent: shapely.intersects(shapely.box(*extent), geometries).sum(),

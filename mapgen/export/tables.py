@@ -9,7 +9,7 @@ import pyogrio
 import shapely
 
 from mapgen.errors import OutputError
-from mapgen.export.geojson import standard_batches
+from mapgen.export.geojson import normalised_batches
 from mapgen.export.layers import OutputLayer
 from mapgen.geo import LONLAT
 
@@ -65,8 +65,8 @@ def _schema(layer: OutputLayer) -> pa.Schema:
 
 def _batches(layer: OutputLayer) -> Iterator[pa.RecordBatch]:
     schema = _schema(layer)
-    for shapes, geometries in standard_batches(layer.read()):
-        rows = [shape.properties for shape in shapes]
+    for features, geometries in normalised_batches(layer.read()):
+        rows = [feature.properties for feature in features]
         columns = [
             [None if (value := row.get(name)) is None else kind(value) for row in rows]
             for name, kind in layer.fields.items()

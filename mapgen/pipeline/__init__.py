@@ -1,1 +1,1 @@
-"""The stages in order."""
+"""The commands, each in its own module, the stages that they share, and the Python API."""

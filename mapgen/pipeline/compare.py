@@ -19,12 +19,12 @@ from mapgen.geo import KINDS, Kind
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.labels.read import read_labels, require_labels
-from mapgen.pipeline.folder import check_outputs
+from mapgen.pipeline.folder import claim_folder
 from mapgen.pipeline.outputs import rewrite_outputs
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.folder import MapFolder
-from mapgen.store.lock import WORK, lock_folder
+from mapgen.store.lock import WORK
 from mapgen.store.run import MapRecord, RunRecord, read_run
 from mapgen.store.schema import PLURAL, REPORT_FILE
 
@@ -60,14 +60,15 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
     """
     folder, spec, started = Path(folder), str(reference), time.monotonic()
     read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
-    with lock_folder(folder), tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
+    with claim_folder(folder), tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
         record, work, stored = read_run(folder), Path(scratch), MapFolder(folder)
         if record.map is None:
             raise InputError(f"{folder} holds a model but no map. Make one with `mapgen predict --model`.")
-        check_outputs(folder)
         rules, settings = _settings(record, folder)
         coverage = Coverage.write(work / "coverage.sqlite", stored.coverage())
-        ground = shapely.union_all([patch.geometry for patch in coverage.read() if patch.status == "mapped"])
+        ground = shapely.union_all(
+            [polygon.geometry for polygon in coverage.read() if polygon.status == "mapped"]
+        )
         if ground.is_empty:
             raise InputError(f"{folder} covers no ground, so there is nothing to compare. Map other imagery.")
         labels = read_labels([spec], near=ground, rules=rules, path=work / "reference.sqlite")
@@ -83,7 +84,7 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
             folder,
             found,
             _with_earlier(comparison, stored, earlier, work),
-            ground=coverage,
+            coverage=coverage,
             record=record,
             mosaic=_reopen_imagery(record, record.map),
             settings=settings,
@@ -116,7 +117,7 @@ def _with_earlier(
 
 
 def _reopen_imagery(record: RunRecord, mapped: MapRecord) -> Mosaic | None:
-    """For the report's pictures. A comparison needs no imagery, so it downloads none and does without it."""
+    """For the report's pictures. Only local files: a comparison needs no imagery, so it downloads none."""
     paths, bands = (
         [image.uri for image in mapped.images if not is_url(image.uri)],
         record.settings.get("bands"),

@@ -1,10 +1,13 @@
 """The output folder of a command, and the checks on it that come before any long work."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
+from mapgen.store.lock import lock_folder
 from mapgen.store.schema import BASEMAP_FILES, LABEL_FILES, MAP_FILES, RUN_FILE
 from mapgen.store.staging import check_replaceable, finish_swap
 
@@ -15,6 +18,14 @@ def output_folder(recipe: Recipe) -> Path:
     if recipe.out.exists() and not recipe.out.is_dir():
         raise InputError(f"{recipe.out} is a file. Give a folder as --out.")
     return recipe.out
+
+
+@contextmanager
+def claim_folder(out: Path) -> Iterator[None]:
+    """Lock the folder for one command, and check that the command will be able to write its results."""
+    with lock_folder(out):
+        check_outputs(out)
+        yield
 
 
 def check_outputs(out: Path) -> None:

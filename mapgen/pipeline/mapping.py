@@ -15,7 +15,7 @@ from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.memory import release_freed_memory
 from mapgen.networks.model import Model
-from mapgen.pipeline.folder import check_inputs, check_outputs
+from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
 from mapgen.progress import timed
 from mapgen.report.summary import TrainingSummary
@@ -53,11 +53,10 @@ def map_imagery(
     training: TrainingSummary | None = None,
     timings: dict[str, float] | None = None,
 ) -> MapResult:
-    """Map the imagery into the recipe's output folder, whose lock the caller holds."""
+    """Map the imagery into the recipe's output folder, which the caller holds through `claim_folder`."""
     if recipe.out is None:
         raise InputError("No output folder was given. Give one with --out.")
     check_inputs(recipe, recipe.out, trains=training is not None)
-    check_outputs(recipe.out)
     work, timings = recipe.out / WORK / "map", dict(timings or {})
     for leftover in work.glob("*.sqlite"):  # these are made anew, and a killed run leaves drafts of them
         leftover.unlink()

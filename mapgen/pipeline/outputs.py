@@ -19,10 +19,11 @@ from mapgen.imagery.mosaic import Mosaic
 from mapgen.qgis.basemap import write_basemap
 from mapgen.qgis.project import write_project
 from mapgen.qgis.styles import write_styles
+from mapgen.report.figures import TrainingFigures, read_training_figures
 from mapgen.report.overview import cluster_extents
-from mapgen.report.page import MapPictures, earlier_training_section, picture_map, write_report
+from mapgen.report.page import MapPictures, draw_map, write_report
 from mapgen.report.summary import TrainingSummary
-from mapgen.report.training import training_section
+from mapgen.report.training import draw_training
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import ImageRecord, MapRecord, RunRecord, read_run
@@ -35,6 +36,7 @@ from mapgen.store.schema import (
     PROJECT_FILE,
     REPORT_FILE,
     RUN_FILE,
+    TRAINING_FIGURES_FILE,
 )
 from mapgen.store.staging import staged
 
@@ -64,15 +66,15 @@ def write_outputs(
     record.training = training.record if training else None
     with staged(out, MAP_FILES, patterns=[BASEMAP_FILES]) as folder:
         wanted = mosaic.area or mosaic.footprint
-        ground = Coverage.write(folder / "coverage.sqlite", summarise_coverage(coverage, wanted))
+        dissolved = Coverage.write(folder / "coverage.sqlite", summarise_coverage(coverage, wanted))
         recipe = Recipe.model_validate(record.settings).model_copy(update={"outputs": settings})
         record.map.basemap = write_basemap(folder, out, mosaic, recipe)
         pictures = _write_map(
-            folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
+            folder, found, comparison, dissolved, record=record.map, mosaic=mosaic, settings=settings
         )
-        section = training_section(training, mosaic) if training else ""
+        figures = draw_training(training, mosaic) if training else None
         record.timings_s["writing"] = round(time.monotonic() - started, 3)
-        return _close(folder, record, settings, pictures=pictures, section=section)
+        return _write_report_and_record(folder, record, settings, pictures=pictures, figures=figures)
 
 
 def rewrite_outputs(
@@ -80,7 +82,7 @@ def rewrite_outputs(
     found: FeatureFile,
     comparison: Comparison,
     *,
-    ground: Coverage,
+    coverage: Coverage,
     record: RunRecord,
     mosaic: Mosaic | None,
     settings: OutputSettings,
@@ -90,10 +92,10 @@ def rewrite_outputs(
     record.map = record.map or MapRecord()
     with staged(out, MAP_FILES) as folder:
         pictures = _write_map(
-            folder, found, comparison, ground, record=record.map, mosaic=mosaic, settings=settings
+            folder, found, comparison, coverage, record=record.map, mosaic=mosaic, settings=settings
         )
-        section = earlier_training_section(out / REPORT_FILE)
-        return _close(folder, record, settings, pictures=pictures, section=section)
+        figures = read_training_figures(out, record.training) if record.training else None
+        return _write_report_and_record(folder, record, settings, pictures=pictures, figures=figures)
 
 
 def write_labels(out: Path, labels: FeatureFile) -> None:
@@ -113,8 +115,10 @@ def write_training_report(
     """
     earlier = _earlier_map(out)
     record = record.model_copy(update={"training": training.record, "map": earlier.map if earlier else None})
-    with staged(out, [REPORT_FILE, RUN_FILE]) as folder:
-        record = _close(folder, record, settings, pictures=None, section=training_section(training, mosaic))
+    with staged(out, [TRAINING_FIGURES_FILE, REPORT_FILE, RUN_FILE]) as folder:
+        record = _write_report_and_record(
+            folder, record, settings, pictures=None, figures=draw_training(training, mosaic)
+        )
         if earlier and earlier.map:  # `compare` and `serve` go by the settings that the map was made with
             own = {key: value for key, value in record.settings.items() if key in _TRAINING_SETTINGS}
             record.settings = earlier.settings | own
@@ -150,27 +154,27 @@ def _write_map(
         bounds=record.bounds,
         view=statistics.busiest(extents),
     )
-    return picture_map(
-        found, comparison, coverage, extents=extents, sample=statistics.sample.shapes, mosaic=mosaic
+    return draw_map(
+        found, comparison, coverage, extents=extents, sample=statistics.sample.features, mosaic=mosaic
     )
 
 
-def _close(
+def _write_report_and_record(
     folder: Path,
     record: RunRecord,
     settings: OutputSettings,
     *,
     pictures: MapPictures | None,
-    section: str,
+    figures: TrainingFigures | None,
 ) -> RunRecord:
     """Add the record and the report to the staged files."""
     record = record.public()
     _write_record(folder, record)
+    if figures:
+        figures.write(folder)
     files = [path.name for path in folder.iterdir()]
     files += ["labels", "model"] if record.training else []
-    write_report(
-        folder / REPORT_FILE, record, settings, pictures=pictures, training_section=section, files=files
-    )
+    write_report(folder / REPORT_FILE, record, settings, pictures=pictures, training=figures, files=files)
     return record
 
 

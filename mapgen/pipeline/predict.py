@@ -4,12 +4,12 @@ from contextlib import closing
 
 from mapgen.config.recipe import Recipe
 from mapgen.networks.model import load_model
-from mapgen.pipeline.folder import check_outputs, output_folder
+from mapgen.pipeline.folder import claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.mapping import MapResult, map_imagery
 from mapgen.pipeline.osm import open_labels
 from mapgen.progress import timed
-from mapgen.store.lock import WORK, lock_folder
+from mapgen.store.lock import WORK
 
 
 def predict_job(recipe: Recipe) -> MapResult:
@@ -17,8 +17,7 @@ def predict_job(recipe: Recipe) -> MapResult:
     model = load_model(recipe.model)
     with timed(timings, "open"):
         mosaic = open_imagery(recipe)
-    with closing(mosaic), lock_folder(out):
-        check_outputs(out)
+    with closing(mosaic), claim_folder(out):
         with timed(timings, "labels"):
             labels = open_labels(recipe, mosaic, out / WORK)
         return map_imagery(recipe, mosaic, model, labels=labels, timings=timings)

@@ -6,12 +6,11 @@ from contextlib import closing
 from mapgen.config.recipe import Recipe
 from mapgen.distributed.launch import is_worker
 from mapgen.errors import InputError
-from mapgen.pipeline.folder import check_outputs, output_folder
+from mapgen.pipeline.folder import claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.mapping import MapResult, map_imagery
 from mapgen.pipeline.plan import plan_job
 from mapgen.pipeline.train import open_stage, publish, run_training, training_recipe
-from mapgen.store.lock import lock_folder
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +27,7 @@ def run_job(recipe: Recipe) -> MapResult:
         )
 
         check_scheduler(recipe.mapping.scheduler)
-    with closing(open_imagery(recipe)) as mosaic, lock_folder(out):
-        check_outputs(out)
+    with closing(open_imagery(recipe)) as mosaic, claim_folder(out):
         stage, labels = open_stage(recipe, mosaic, timings)
         log.info("%s", plan_job(recipe, mosaic).describe())
         trained = run_training(recipe, stage, timings)

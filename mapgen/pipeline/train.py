@@ -15,13 +15,13 @@ from mapgen.distributed.launch import is_worker, join, launch_local
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.pipeline.folder import check_inputs, check_outputs, output_folder
+from mapgen.pipeline.folder import check_inputs, claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.osm import OpenLabels, open_labels
 from mapgen.pipeline.outputs import write_labels, write_training_report
 from mapgen.pipeline.training import Trained, TrainingStage, starting_model
 from mapgen.progress import timed
-from mapgen.store.lock import WORK, lock_folder
+from mapgen.store.lock import WORK
 from mapgen.store.run import RunRecord
 from mapgen.store.schema import REPORT_FILE
 
@@ -44,8 +44,7 @@ def train_job(recipe: Recipe) -> TrainResult | None:
         if strategy and strategy.rank != 0:
             _train_with(recipe, strategy)
             return None
-        with closing(open_imagery(recipe)) as mosaic, lock_folder(out):
-            check_outputs(out)
+        with closing(open_imagery(recipe)) as mosaic, claim_folder(out):
             stage, labels = open_stage(recipe, mosaic, timings)
             trained = run_training(recipe, stage, timings, strategy)
             publish(out, trained)

@@ -1,4 +1,4 @@
-"""Overview maps for the report. Ground that lies far apart gets a sheet for each district."""
+"""Overview maps for the report. Areas that lie far apart get one each."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ from shapely import Geometry
 from mapgen.geo import Bounds
 from mapgen.report.thumbnails import data_url, place_name
 
-_MAX_SHEETS = 6
+_MAX_OVERVIEWS = 6
 _MAX_BOXES = 2000
 _FIRST_STEP_DEG = 0.02
 _DEGREE_M = 111_200.0
@@ -33,7 +33,7 @@ class OverviewMap:
     caption: str
     image: str  # a data URL
     scale_label: str
-    scale_share: float  # of the sheet's width
+    scale_share: float  # the scale bar's share of the width
 
 
 def cluster_extents(boxes: Sequence[Bounds]) -> list[Bounds]:
@@ -46,7 +46,7 @@ def cluster_extents(boxes: Sequence[Bounds]) -> list[Bounds]:
         snapped = np.unique(snapped, axis=0)
         if len(snapped) <= _MAX_BOXES:
             groups = shapely.get_parts(shapely.union_all(shapely.box(*snapped.T)))
-            if len(groups) <= _MAX_SHEETS:
+            if len(groups) <= _MAX_OVERVIEWS:
                 break
         step *= 1.5
     members = (corners[shapely.intersects_xy(group, *corners[:, :2].T)] for group in groups)
@@ -57,18 +57,18 @@ def cluster_extents(boxes: Sequence[Bounds]) -> list[Bounds]:
 
 
 def draw_overviews(
-    extents: Sequence[Bounds], marks: Iterable[StyledGeometry], *, width_px: int
+    extents: Sequence[Bounds], items: Iterable[StyledGeometry], *, width_px: int
 ) -> list[OverviewMap]:
-    """Draw the marks in order, each on the sheets that it touches."""
+    """One map for each extent. Later geometries are drawn over earlier ones."""
     canvases = [_Canvas(extent, width_px, alone=len(extents) == 1) for extent in extents]
-    for mark in marks:
-        xy = shapely.get_coordinates(mark.geometry)
-        west, south, east, north = mark.geometry.bounds
+    for item in items:
+        xy = shapely.get_coordinates(item.geometry)
+        west, south, east, north = item.geometry.bounds
         for canvas in canvases:
             left, bottom, right, top = canvas.extent
             if west <= right and east >= left and south <= top and north >= bottom:
-                canvas.draw(mark, xy)
-    return [canvas.sheet() for canvas in canvases]
+                canvas.draw(item, xy)
+    return [canvas.overview() for canvas in canvases]
 
 
 class _Canvas:
@@ -84,20 +84,20 @@ class _Canvas:
         self.picture = Image.new("P", (width_px, int(self.size[1])), _BACKGROUND)
         self.pen = ImageDraw.Draw(self.picture)
 
-    def draw(self, mark: StyledGeometry, lonlat: NDArray[np.float64]) -> None:
+    def draw(self, item: StyledGeometry, lonlat: NDArray[np.float64]) -> None:
         xy = self._pixels(lonlat)
-        if isinstance(mark.geometry, shapely.LineString):
-            self.pen.line(xy.ravel().tolist(), mark.colour, width=int(np.clip(5 / self.pixel_m, 1, 4)))
-        elif mark.min_px and np.ptp(xy, axis=0).max() < mark.min_px:
-            corner = xy.mean(axis=0) - mark.min_px / 2
-            self.pen.rectangle([*corner, *(corner + mark.min_px)], mark.colour)
-        elif shapely.get_num_interior_rings(mark.geometry):
-            for piece in shapely.get_parts(shapely.constrained_delaunay_triangles(mark.geometry)):
-                self.pen.polygon(self._pixels(shapely.get_coordinates(piece)).ravel().tolist(), mark.colour)
+        if isinstance(item.geometry, shapely.LineString):
+            self.pen.line(xy.ravel().tolist(), item.colour, width=int(np.clip(5 / self.pixel_m, 1, 4)))
+        elif item.min_px and np.ptp(xy, axis=0).max() < item.min_px:
+            corner = xy.mean(axis=0) - item.min_px / 2
+            self.pen.rectangle([*corner, *(corner + item.min_px)], item.colour)
+        elif shapely.get_num_interior_rings(item.geometry):
+            for piece in shapely.get_parts(shapely.constrained_delaunay_triangles(item.geometry)):
+                self.pen.polygon(self._pixels(shapely.get_coordinates(piece)).ravel().tolist(), item.colour)
         else:
-            self.pen.polygon(xy.ravel().tolist(), mark.colour, mark.outline)
+            self.pen.polygon(xy.ravel().tolist(), item.colour, item.outline)
 
-    def sheet(self) -> OverviewMap:
+    def overview(self) -> OverviewMap:
         width_m = self.pixel_m * self.picture.width
         decade = 10 ** math.floor(math.log10(width_m / 4))
         bar_m = max(digit * decade for digit in (1, 2, 5) if digit * decade <= width_m / 4)

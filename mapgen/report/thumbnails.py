@@ -3,6 +3,7 @@
 import base64
 import io
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from mapgen.store.features import FeatureFile
 
 _RESOLUTION_M = 0.6
 _SIDE_PX = 320
-_SIDE_DEG = 0.002  # roughly
+_SIDE_DEG = 0.002  # about the same length
 _BLANK = (27, 34, 41)
 
 log = logging.getLogger(__name__)
@@ -54,26 +55,26 @@ def make_thumbnails(
     *,
     count: int,
 ) -> list[Thumbnail]:
-    """Views of the places where the sample is dense, as far from each other as can be."""
+    """Thumbnails of the places where the sample is dense, as far from each other as can be."""
     windows: list[Window] = []
-    for longitude, latitude in _busy_places(sample, 3 * count):
+    for longitude, latitude in _dense_places(sample, 3 * count):
         window = _window_at(longitude, latitude, mosaic)
-        if len(windows) < count and not any(_repeats(window, other) for other in windows):
+        if len(windows) < count and not any(_overlaps(window, other) for other in windows):
             windows.append(window)
-    return [_view(window, mosaic, panels) for window in windows]
+    return [_thumbnail(window, mosaic, panels) for window in windows]
 
 
-def _busy_places(sample: Sequence[FeatureLike], count: int) -> list[list[float]]:
+def _dense_places(sample: Sequence[FeatureLike], count: int) -> list[list[float]]:
     if not sample:
         return []
     points = shapely.get_coordinates(shapely.point_on_surface([shape.geometry for shape in sample]))
     distances = np.linalg.norm(points[:, None] - points, axis=2) / _SIDE_DEG
-    crowd = np.exp(-((2 * distances) ** 2)).sum(axis=1)
-    apart, places = np.full(len(points), np.inf), list[list[float]]()
-    while len(places) < count and apart.max() > 0.5:
-        best = int(np.argmax(crowd * np.log1p(np.minimum(apart, 1000)) * (apart > 0.5)))
+    density = np.exp(-((2 * distances) ** 2)).sum(axis=1)
+    spacing, places = np.full(len(points), np.inf), list[list[float]]()
+    while len(places) < count and spacing.max() > 0.5:
+        best = int(np.argmax(density * np.log1p(np.minimum(spacing, 1000)) * (spacing > 0.5)))
         places.append(points[best].tolist())
-        apart = np.minimum(apart, distances[best])
+        spacing = np.minimum(spacing, distances[best])
     return places
 
 
@@ -81,39 +82,40 @@ def _window_at(longitude: float, latitude: float, mosaic: Mosaic | None) -> Wind
     """A window around a place, moved and cropped so that it shows as little blank ground as it can."""
     grid = Grid.at(longitude, _RESOLUTION_M)
     centre = grid.window(grid.to_metres(shapely.Point(longitude, latitude)).bounds)
-    room = centre.expand(_SIDE_PX)
+    limits = centre.expand(_SIDE_PX)
     if mosaic is not None and (images := mosaic.images_in(centre)):
-        room = mosaic.extent(room, image=images[0]) or room
-    width, height = min(_SIDE_PX, room.width), min(_SIDE_PX, room.height)
-    col = min(max(centre.col - width // 2, room.col), room.col + room.width - width)
-    row = min(max(centre.row - height // 2, room.row), room.row + room.height - height)
+        limits = mosaic.extent(limits, image=images[0]) or limits
+    width, height = min(_SIDE_PX, limits.width), min(_SIDE_PX, limits.height)
+    col = min(max(centre.col - width // 2, limits.col), limits.col + limits.width - width)
+    row = min(max(centre.row - height // 2, limits.row), limits.row + limits.height - height)
     return Window(grid, col, row, width, height)
 
 
-def _repeats(window: Window, other: Window) -> bool:
+def _overlaps(window: Window, other: Window) -> bool:
     shared = window.intersection(other) if window.grid == other.grid else None
     return shared is not None and 4 * shared.width * shared.height > window.width * window.height
 
 
-def _view(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Sequence[Overlay]]) -> Thumbnail:
+def _thumbnail(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Sequence[Overlay]]) -> Thumbnail:
     outline = window.outline()
     caption = f"{place_name(*outline.centroid.coords[0])} · {window.width * _RESOLUTION_M:.0f} m across"
     image = None
     try:
         pixels = None if mosaic is None else mosaic.read(window)
-    except SourceError as error:  # the map is finished, and is worth more than this picture
+    except SourceError as error:  # a missing picture must not fail a finished map
         log.warning("A picture in the report has no imagery: %s", error)
         pixels = None
     if mosaic is not None and pixels is not None and pixels.valid.any():
         rgb = np.where(pixels.valid[..., None], pixels.rgb.transpose(1, 2, 0), np.array(_BLANK, np.uint8))
         image = data_url(Image.fromarray(rgb))
         shown = mosaic.images[np.bincount(pixels.source[pixels.valid]).argmax()]
-        caption += f" · {shown.id}" + (f" · {shown.date}" if shown.date else "")
+        name = os.fsencode(shown.id).decode(errors="replace")  # JSON cannot hold a name that is not UTF-8
+        caption += f" · {name}" + (f" · {shown.date}" if shown.date else "")
 
     drawn = {}
-    for title, drawings in panels.items():
+    for title, overlays in panels.items():
         paths: dict[str, str] = defaultdict(str)
-        for file, style in drawings:
+        for file, style in overlays:
             for feature in file.near(outline.bounds):
                 paths[f"{feature.kind} {style(feature)}"] += _path(feature, window)
         drawn[title] = dict(paths)

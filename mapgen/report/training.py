@@ -1,4 +1,4 @@
-"""The report's section on training: rounds, repaired labels, completeness, translations and workers."""
+"""Drawing the report's pictures of training: repaired labels, their completeness, and translations."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,16 +7,16 @@ import numpy as np
 from PIL import Image
 
 from mapgen.export.palette import COLOURS, RAMP
-from mapgen.export.render import render
 from mapgen.export.statistics import EvenSample
 from mapgen.geo import KINDS, Feature, Kind
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.report.figures import TrainingFigures
 from mapgen.report.overview import OverviewMap, StyledGeometry, cluster_extents, draw_overviews
 from mapgen.report.summary import TrainingSummary
 from mapgen.report.thumbnails import Overlay, Thumbnail, data_url, make_thumbnails
 from mapgen.store.features import FeatureFile
 
-_VIEWS = 3
+_THUMBNAILS = 3
 _TRANSLATED = 3
 _TRANSLATIONS = {
     "image": "Image",
@@ -28,20 +28,17 @@ _TRANSLATIONS = {
 _STYLES = {"aligned": "aligned", "added": "new", "set_aside": "unconfirmed"}
 
 
-def training_section(training: TrainingSummary, mosaic: Mosaic | None) -> str:
-    return render(
-        "mapgen.report",
-        "training.html",
-        training=training.record,
+def draw_training(training: TrainingSummary, mosaic: Mosaic | None) -> TrainingFigures:
+    return TrainingFigures(
+        record=training.record,
         repaired=training.repaired is not None,
-        views=_label_views(training, mosaic),
+        thumbnails=_label_thumbnails(training, mosaic),
         completeness=_completeness(training.completeness) if training.completeness else {},
-        ramp=RAMP,
         translations=_translations(training.translations) if training.translations else [],
     )
 
 
-def _label_views(training: TrainingSummary, mosaic: Mosaic | None) -> list[Thumbnail]:
+def _label_thumbnails(training: TrainingSummary, mosaic: Mosaic | None) -> list[Thumbnail]:
     """The places where the repair changed most, or else where labels are dense."""
     panels: dict[str, list[Overlay]] = {"Imagery": [], "Labels as given": [(training.given, _style)]}
     if training.repaired:
@@ -51,8 +48,8 @@ def _label_views(training: TrainingSummary, mosaic: Mosaic | None) -> list[Thumb
         everything.add(label)
         if label.properties.get("source") in ("added", "set_aside"):
             changed.add(label)
-    count = _VIEWS if training.repaired else 1
-    return make_thumbnails(changed.shapes + everything.shapes[::4], mosaic, panels, count=count)
+    count = _THUMBNAILS if training.repaired else 1
+    return make_thumbnails(changed.features + everything.features[::4], mosaic, panels, count=count)
 
 
 def _style(label: Feature) -> str:
@@ -62,13 +59,15 @@ def _style(label: Feature) -> str:
 def _completeness(patches: FeatureFile) -> dict[Kind, list[OverviewMap]]:
     extents = cluster_extents([patch.geometry.bounds for patch in patches.read()])
     return {
-        kind: draw_overviews(extents, _patch_marks(patches, kind), width_px=900 if len(extents) == 1 else 540)
+        kind: draw_overviews(
+            extents, _patch_geometries(patches, kind), width_px=900 if len(extents) == 1 else 540
+        )
         for kind in KINDS
         if patches.count(kind)
     }
 
 
-def _patch_marks(patches: FeatureFile, kind: Kind) -> Iterator[StyledGeometry]:
+def _patch_geometries(patches: FeatureFile, kind: Kind) -> Iterator[StyledGeometry]:
     for patch in patches.read(kind):
         colour = COLOURS["mapped"]
         if patch.properties.get("completeness") is not None:

@@ -1,4 +1,4 @@
-"""The ground that a map covers, so that "nothing is here" differs from "nobody looked"."""
+"""The ground that a map covers, which tells empty ground from ground that was not mapped."""
 
 import datetime
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -51,14 +51,14 @@ class CoveragePolygon:
 
 @dataclass(frozen=True)
 class Coverage:
-    """Patches on disk, with a spatial index."""
+    """Coverage polygons on disk, with a spatial index."""
 
     file: FeatureFile
 
     @classmethod
-    def write(cls, path: Path, patches: Iterable[CoveragePolygon]) -> "Coverage":
-        # The store asks for a kind. Patches are filed with the other polygons.
-        return cls(FeatureFile.write(path, (Feature("building", p.geometry, p.properties) for p in patches)))
+    def write(cls, path: Path, pieces: Iterable[CoveragePolygon]) -> "Coverage":
+        # A feature file needs a kind, and "building" is the one for polygons.
+        return cls(FeatureFile.write(path, (Feature("building", p.geometry, p.properties) for p in pieces)))
 
     def read(self) -> Iterator[CoveragePolygon]:
         return (CoveragePolygon.of(stored.geometry, stored.properties) for stored in self.file.read())
@@ -76,16 +76,16 @@ def mapped_polygons(
         source = rasterio.features.sieve(source.astype(np.int32), min(_SPECK_PX, source.size - 1))
         shapes = rasterio.features.shapes(source, mask=source >= 0, transform=window.transform)
         traced = [(shapely.geometry.shape(shape), int(index)) for shape, index in shapes]
-    owned, patches = window.owned_m(), []
+    owned, pieces = window.owned_m(), []
     for outline, index in traced:
         if index >= 0:
             image = images[index]
             date = image.date.isoformat() if image.date else None
             smooth = shapely.make_valid(shapely.simplify(outline, 1.5 * window.grid.resolution_m))
-            patches += [
+            pieces += [
                 CoveragePolygon(part, "mapped", image.id, date) for part in _lonlat(window, smooth & owned)
             ]
-    return patches
+    return pieces
 
 
 def failed_polygons(window: Window) -> list[CoveragePolygon]:

@@ -29,6 +29,7 @@ GEOPACKAGE_FILE = "map.gpkg"
 PROJECT_FILE = "map.qgz"
 REPORT_FILE = "report.html"
 RUN_FILE = "run.json"
+TRAINING_FIGURES_FILE = "report_training.json"
 # A glob. Not .vrt, or a later search of the folder would take these files for imagery.
 BASEMAP_FILES = "basemap_*.xml"
 LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
@@ -43,6 +44,7 @@ MAP_FILES = (
     *(f"{stem}.{suffix}" for stem in PLURAL.values() for suffix in ("parquet", "fgb")),
     GEOPACKAGE_FILE,
     PROJECT_FILE,
+    TRAINING_FIGURES_FILE,
     REPORT_FILE,
     RUN_FILE,
 )

@@ -40,6 +40,18 @@ def test_the_output_folder_is_read_scored_served_and_compared(stored):
     assert [fields["osm_status"] for _, fields in read_features(out / "buildings.geojson")] == ["mapped"] * 9
 
 
+def test_comparisons_keep_the_reports_section_on_training(stored):
+    def section():
+        page = (stored / "out" / "report.html").read_text(encoding="utf-8")
+        return page[page.index('<section id="training">') : page.index("</section>")]
+
+    before = section()
+    assert "data:image" in before
+    for _ in range(2):
+        mapgen.compare(stored / "out", reference=stored / "osm.geojson")
+        assert section() == before
+
+
 def test_the_checkpoint_opens_with_its_optimisers(stored):
     task = tiny_task()
     assert load_checkpoint(stored / "checkpoint.safetensors", task) == 1

@@ -16,14 +16,14 @@ SHIFTS = [(0, 0), (3, 3), (-3, 3), (3, -3), (-3, -3)]
 @pytest.fixture
 def compare(tmp_path):
     def run(found, reference, *, mapped=((0, 0, 300, 300),), failed=()):
-        patches = [
+        polygons = [
             CoveragePolygon(lonlat(shapely.box(*box)), "mapped", "scene", "2020-05-01") for box in mapped
         ]
-        patches += [CoveragePolygon(lonlat(shapely.box(*box)), "failed") for box in failed]
+        polygons += [CoveragePolygon(lonlat(shapely.box(*box)), "failed") for box in failed]
         result = compare_features(
             FeatureFile.write(tmp_path / "found", found),
             FeatureFile.write(tmp_path / "reference", reference),
-            Coverage.write(tmp_path / "coverage", patches),
+            Coverage.write(tmp_path / "coverage", polygons),
             tmp_path,
             is_extract=any(map(is_from_osm, reference)),
         )

@@ -64,9 +64,9 @@ def contents(folder):
 
 def areas_by_status(out):
     areas = {}
-    for patch in read_features(out / "coverage.geojson"):
-        key = patch["properties"]["status"], patch["properties"]["image_id"]
-        areas.setdefault(key, []).append(metres(shapely.geometry.shape(patch["geometry"])).area)
+    for polygon in read_features(out / "coverage.geojson"):
+        key = polygon["properties"]["status"], polygon["properties"]["image_id"]
+        areas.setdefault(key, []).append(metres(shapely.geometry.shape(polygon["geometry"])).area)
     return areas
 
 

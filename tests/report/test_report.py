@@ -68,7 +68,7 @@ def page_of(out):
     return (out / "report.html").read_text(encoding="utf-8")
 
 
-def sheets_of(page):
+def overview_colours(page):
     """The colours on each overview map."""
     encoded = re.findall(r"data:image/png;base64,([^\"]+)", page)
     pictures = (Image.open(io.BytesIO(base64.b64decode(text))).convert("RGB") for text in encoded)
@@ -92,7 +92,7 @@ def test_a_failed_cell_is_drawn_and_listed(tmp_path, imagery):
     assert "This map is incomplete" in page
     assert record.map.failed_cells[0].cell in page
     assert "The disk &lt;fell&gt; out." in page
-    assert ImageColor.getrgb(COLOURS["failed"]) in sheets_of(page)[0]
+    assert ImageColor.getrgb(COLOURS["failed"]) in overview_colours(page)[0]
 
 
 def test_names_stay_text_and_tokens_stay_out(tmp_path):
@@ -110,14 +110,14 @@ def test_training_alone_gets_a_report(tmp_path, imagery, training):
     write_training_report(
         out, training, record=record, mosaic=open_mosaic(imagery), settings=OutputSettings()
     )
-    assert {path.name for path in out.iterdir()} == {"report.html", "run.json"}
+    assert {path.name for path in out.iterdir()} == {"report.html", "report_training.json", "run.json"}
     assert (read_run(out).training, read_run(out).map) == (training.record, None)
     page = page_of(out)
     cells = set(re.findall(r"<td>([^<]+)", page))
     assert cells >= {"0.412", "0.687", "3,333", "222", "87", "1 (lost)", "10.0 min", "0.01230"}
     assert all(f'class="building {style}"' in page for style in ("aligned", "new", "unconfirmed"))
     assert page.count('alt="Labels to image"') == 2
-    north, south = sheets_of(page)
+    north, south = overview_colours(page)
     assert ImageColor.getrgb(RAMP[-1]) in north - south
     assert ImageColor.getrgb(RAMP[0]) in south - north
 
@@ -126,12 +126,34 @@ def test_a_later_comparison_keeps_the_training_section(tmp_path, imagery, traini
     out = tmp_path / "out"
     write_map(out, imagery, village()[0], training=training)
     section = re.search(r'<section id="training">.*</section>', page_of(out), re.DOTALL)[0]
+    (out / "report.html").unlink()
     compare_map(out, reference=out / "buildings.geojson")
     assert section in page_of(out)
     assert "Against the reference" in page_of(out)
 
 
-def test_towns_far_apart_get_a_sheet_each():
+@pytest.mark.parametrize("content", [None, b"{", b'{"format_version": 1}'])
+def test_without_its_figures_the_training_section_keeps_its_tables(tmp_path, imagery, training, content):
+    out = tmp_path / "out"
+    write_map(out, imagery, village()[0], training=training)
+    for name in ("report.html", "report_training.json"):
+        (out / name).unlink()
+    if content:
+        (out / "report_training.json").write_bytes(content)
+    compare_map(out, reference=out / "buildings.geojson")
+    assert set(re.findall(r"<td>([^<]+)", page_of(out))) >= {"0.412", "0.687", "1 (lost)"}
+
+
+def test_a_map_made_without_training_drops_the_earlier_section(tmp_path, imagery, training):
+    out = tmp_path / "out"
+    write_map(out, imagery, village()[0], training=training)
+    write_map(out, imagery, village()[0])
+    compare_map(out, reference=out / "buildings.geojson")
+    assert 'id="training"' not in page_of(out)
+    assert not (out / "report_training.json").exists()
+
+
+def test_towns_far_apart_get_an_overview_each():
     random = np.random.default_rng(0)
     towns = [(-121.8, 39.7), (-118.5, 34.0), (-116.5, 33.8)]
     corners = [town + random.uniform(0, 0.04, 2) for town in towns for _ in range(170)]
@@ -146,7 +168,7 @@ def test_the_sample_is_bounded_and_even():
     sample = EvenSample()
     for number in range(100_000):
         sample.add(number)
-    assert sample.shapes == list(range(0, 100_000, 128))
+    assert sample.features == list(range(0, 100_000, 128))
 
 
 def test_training_keeps_the_settings_of_the_folders_map(tmp_path, imagery, training):

@@ -61,24 +61,24 @@ def flat_image(path, size_px=500, **profile):
 
 def write_map(out, imagery, features, *, reference=None, failing=(), training=None, recipe=None, **settings):
     """Write an output folder as if mapping had found the features, and failed in the numbered cells."""
-    mosaic, patches, failed = open_mosaic(imagery) if imagery else open_imagery(recipe), [], []
+    mosaic, polygons, failed = open_mosaic(imagery) if imagery else open_imagery(recipe), [], []
     cells = list(mosaic.cells(0.6, 256))
     for number, cell in enumerate(cells):
         part = mosaic.extent(cell)
         if number in failing:
-            patches += failed_polygons(part)
+            polygons += failed_polygons(part)
             failed.append(
                 FailedCell(cell=cell.key, bounds=part.outline().bounds, error="The disk <fell> out.")
             )
         else:
-            patches += mapped_polygons(part, mosaic.read(part).source, mosaic.images)
+            polygons += mapped_polygons(part, mosaic.read(part).source, mosaic.images)
     recipe = (recipe or Recipe()).model_copy(update={"outputs": OutputSettings(**settings)})
     mapped = MapRecord(finished_cells=len(cells) - len(failed), failed_cells=failed)
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         found, coverage = (
             FeatureFile.write(work / "found", features),
-            Coverage.write(work / "ground", patches),
+            Coverage.write(work / "ground", polygons),
         )
         comparison = None
         if reference is not None:
