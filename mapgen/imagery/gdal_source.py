@@ -81,7 +81,7 @@ class GdalSource:
         with self._pool.borrow(image.uri) as file:
             return QgisRaster(
                 image,
-                gdal_path=_gdal_path(image.uri),
+                gdal_path=gdal_path(image.uri),
                 crs=crs_of(file, sidecars=True),
                 transform=file.transform,
                 width=file.width,
@@ -116,7 +116,7 @@ class GdalSource:
             return _Metadata(crs, dataset.width, resolution_m, factors, colours)
 
 
-def _gdal_path(uri: str) -> str:
+def gdal_path(uri: str) -> str:
     if not is_url(uri) or uri.startswith("/"):
         return uri
     scheme, _, rest = uri.partition("://")

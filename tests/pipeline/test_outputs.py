@@ -20,6 +20,7 @@ from mapgen.export import tables
 from mapgen.export.geojson import write_geojson
 from mapgen.export.layers import OutputLayer
 from mapgen.geo import Feature
+from mapgen.imagery.gdal_source import gdal_path
 from mapgen.pipeline.folder import check_outputs
 from mapgen.pipeline.outputs import write_labels
 from mapgen.qgis.basemap import _link
@@ -291,4 +292,4 @@ def test_a_first_swap_that_was_killed_is_finished(out):
     ],
 )
 def test_the_basemap_names_cloud_storage_as_gdal_does(tmp_path, uri, expected):
-    assert _link(uri, tmp_path, relative=False) == (expected, False)
+    assert _link(gdal_path(uri), tmp_path, relative=False) == (expected, False)
