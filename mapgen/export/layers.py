@@ -11,14 +11,13 @@ from mapgen.geo import Kind
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.schema import (
-    COMMON_FIELDS,
     COVERAGE_FIELDS,
     FOUND_FIELDS,
     PLURAL,
     ROADS_AS_FOUND,
-    SIZE_FIELDS,
     STATUS_FIELDS,
     TAG_FIELDS,
+    UNCONFIRMED_FIELDS,
     Fields,
 )
 
@@ -52,7 +51,7 @@ def map_layers(
             OutputLayer(
                 f"unconfirmed_{name}",
                 geometry,
-                {**COMMON_FIELDS, **STATUS_FIELDS, **SIZE_FIELDS[kind], **TAG_FIELDS[kind]},
+                UNCONFIRMED_FIELDS[kind],
                 partial(comparison.unconfirmed.read, kind),
                 credit,
             ),

@@ -7,6 +7,7 @@ from pathlib import Path
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
+from mapgen.store.checksums import Checksums
 from mapgen.store.lock import lock_folder
 from mapgen.store.schema import BASEMAP_FILES, LABEL_FILES, MAP_FILES, RUN_FILE
 from mapgen.store.staging import check_replaceable, finish_swap
@@ -30,20 +31,21 @@ def claim_folder(out: Path) -> Iterator[None]:
 
 def check_outputs(out: Path) -> None:
     """Fail before long work starts if a file that a run replaces is not ours, or another program holds it."""
-    finish_swap(out, MAP_FILES)
+    finish_swap(out)
     if not (out / RUN_FILE).exists():
-        # Training saves its model and then its labels before there is a record.
-        for path in _replaced(out, with_labels=not (out / "model" / "model.json").exists()):
-            raise InputError(
-                f"A run would replace or delete {path}, and no {RUN_FILE} beside it says that mapgen "
-                "wrote it. Move it, or give another --out."
-            )
+        checksums = Checksums.read(out)  # training writes its labels before there is a record
+        for name in _replaced(out, with_labels=True):
+            if not checksums.is_as_written(out, name):
+                raise InputError(
+                    f"A run would replace or delete {out / name}, and no {RUN_FILE} beside it says that "
+                    "mapgen wrote it. Move it, or give another --out."
+                )
     check_replaceable(out, MAP_FILES + LABEL_FILES)
 
 
 def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:
     """Refuse labels or an area that the run's own results would replace."""
-    replaced = _replaced(out, with_labels=trains)
+    replaced = [out / name for name in _replaced(out, with_labels=trains)]
     for spec in (*recipe.osm, recipe.area):
         if spec and spec != "auto" and any(map(split_spec(spec)[0].samefile, replaced)):
             raise InputError(
@@ -51,6 +53,10 @@ def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:
             )
 
 
-def _replaced(out: Path, *, with_labels: bool) -> list[Path]:
-    named = (out / name for name in MAP_FILES + (LABEL_FILES if with_labels else ()))
-    return [path for path in (*named, *sorted(out.glob(BASEMAP_FILES))) if path.is_file()]
+def _replaced(out: Path, *, with_labels: bool) -> list[str]:
+    basemaps = sorted(path.name for path in out.glob(BASEMAP_FILES))
+    return [
+        name
+        for name in (*MAP_FILES, *(LABEL_FILES if with_labels else ()), *basemaps)
+        if (out / name).is_file()
+    ]

@@ -38,7 +38,7 @@ def write_basemap(folder: Path, out: Path, mosaic: Mosaic, recipe: Recipe) -> li
     layers, kept = [], list(groups.values())[:_MAX_LAYERS]
     for number, headers in enumerate(kept, start=1):
         # The datum that the map was made in, so that QGIS does not shift one against the other.
-        crs, name = pinned(headers[0].crs), BASEMAP_FILES.replace("*", str(number))
+        crs, name = pinned(headers[0].crs), BASEMAP_FILES.replace("[0-9]*", str(number))
         text = _virtual_raster(
             headers, crs.to_wkt(), out, relative=recipe.outputs.imagery_paths == "relative"
         )

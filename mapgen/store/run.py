@@ -16,6 +16,7 @@ from mapgen.errors import InputError
 from mapgen.geo import Bounds, Kind
 from mapgen.store.history import TrainingRecord
 from mapgen.store.schema import RUN_FILE
+from mapgen.store.staging import recover_folder
 
 FORMAT_VERSION = 1
 
@@ -117,6 +118,8 @@ class RunRecord(BaseModel):
 
 
 def read_run(folder: Path) -> RunRecord:
+    """The record of a folder. If a run was killed while it moved its files in, that is finished first."""
+    recover_folder(folder)
     path = folder / RUN_FILE
     if not path.is_file():
         raise InputError(f"{folder} has no {RUN_FILE}. Give a folder that `mapgen run` or `predict` wrote.")

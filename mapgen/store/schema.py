@@ -23,6 +23,9 @@ TAG_FIELDS: dict[Kind, Fields] = {
     "building": {},
     "road": {"name": str, "highway": str, "oneway": str, "layer": int},
 }
+UNCONFIRMED_FIELDS: dict[Kind, Fields] = {
+    kind: {**COMMON_FIELDS, **STATUS_FIELDS, **SIZE_FIELDS[kind], **TAG_FIELDS[kind]} for kind in PLURAL
+}
 COVERAGE_FIELDS: Fields = {"status": str, "image_id": str, "image_date": str}
 
 GEOPACKAGE_FILE = "map.gpkg"
@@ -31,7 +34,7 @@ REPORT_FILE = "report.html"
 RUN_FILE = "run.json"
 TRAINING_FIGURES_FILE = "report_training.json"
 # A glob. Not .vrt, or a later search of the folder would take these files for imagery.
-BASEMAP_FILES = "basemap_*.xml"
+BASEMAP_FILES = "basemap_[0-9]*.xml"
 LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
 # Every file of fixed name that mapping may write. The record is last, so that it is moved in after the
 # files that it describes.

@@ -26,7 +26,6 @@ from mapgen.pipeline.outputs import write_labels
 from mapgen.qgis.basemap import _link
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import read_run
-from mapgen.store.staging import staged
 from tests.support.maps import (
     GROUND,
     flat_image,
@@ -44,7 +43,7 @@ from tests.support.rasters import NORTH, WEST, write_raster
 STANDARD = {
     f"{stem}.{suffix}" for stem in ("buildings", "roads", "coverage") for suffix in ("geojson", "qml")
 }
-STANDARD |= {"map.gpkg", "map.qgz", "basemap_1.xml", "report.html", "run.json"}
+STANDARD |= {"map.gpkg", "map.qgz", "basemap_1.xml", "report.html", "run.json", ".mapgen-checksums.json"}
 
 
 @pytest.fixture
@@ -107,7 +106,11 @@ def test_the_record_counts_the_map(out):
 
 
 def test_a_later_run_leaves_no_stale_file_and_keeps_the_users(out, imagery):
-    (out / "basemap_2.xml").write_text("old", encoding="utf-8")
+    turned = flat_image(
+        out.parent / "turned.tif", 50, transform=Affine(0.6, 0.1, WEST, 0.1, -0.6, NORTH + 900)
+    )
+    write_map(out, [*imagery, turned], village()[0], reference=village()[1], formats=("geoparquet",))
+    assert (out / "basemap_2.xml").exists()
     (out / "notes.txt").write_text("mine", encoding="utf-8")
     write_map(out, imagery, [])
     assert {path.name for path in out.iterdir()} == STANDARD | {"notes.txt"}
@@ -129,6 +132,7 @@ def test_a_later_run_leaves_no_stale_file_and_keeps_the_users(out, imagery):
     ],
 )
 def test_a_failure_in_the_swap_leaves_the_earlier_result(out, imagery, monkeypatch, moves, fault, error):
+    (out / "roads.qml").write_text("edited", encoding="utf-8")
     before, replace, countdown = contents(out), Path.replace, iter(range(moves, -100, -1))
 
     def failing(source, target):
@@ -140,15 +144,7 @@ def test_a_failure_in_the_swap_leaves_the_earlier_result(out, imagery, monkeypat
     with pytest.raises(error):
         write_map(out, imagery, [house(200, 30)])
     assert contents(out) == before
-
-
-def test_files_that_a_killed_swap_put_aside_come_back(out):
-    before = contents(out)
-    (out / "work" / "staging" / "old").mkdir(parents=True)
-    (out / "roads.geojson").replace(out / "work" / "staging" / "old" / "roads.geojson")
-    with pytest.raises(KeyboardInterrupt), staged(out, ["roads.geojson"]):
-        raise KeyboardInterrupt
-    assert contents(out) == before
+    assert not (out / "edits-1").exists()
 
 
 def test_ctrl_c_gets_through_gdal(tmp_path):
@@ -272,16 +268,6 @@ def test_a_users_file_of_one_of_our_names_is_refused(tmp_path, name):
     (tmp_path / name).touch()
     with pytest.raises(InputError, match=f"replace or delete .*{Path(name).name}"):
         check_outputs(tmp_path)
-
-
-def test_a_first_swap_that_was_killed_is_finished(out):
-    before, staging = contents(out), out / "work" / "staging"
-    for name in ("new", "old"):
-        (staging / name).mkdir(parents=True)
-    for name in ("map.gpkg", "report.html", "run.json"):
-        (out / name).replace(staging / "new" / name)
-    check_outputs(out)
-    assert contents(out) == before
 
 
 @pytest.mark.parametrize(

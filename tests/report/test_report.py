@@ -110,7 +110,7 @@ def test_training_alone_gets_a_report(tmp_path, imagery, training):
     write_training_report(
         out, training, record=record, mosaic=open_mosaic(imagery), settings=OutputSettings()
     )
-    assert {path.name for path in out.iterdir()} == {"report.html", "report_training.json", "run.json"}
+    assert {path.name for path in out.glob("[!.]*")} == {"report.html", "report_training.json", "run.json"}
     assert (read_run(out).training, read_run(out).map) == (training.record, None)
     page = page_of(out)
     cells = set(re.findall(r"<td>([^<]+)", page))
