@@ -25,7 +25,7 @@ from affine import Affine
 from numpy.typing import NDArray
 
 from mapgen.imagery.mosaic import open_mosaic
-from mapgen.networks.card import ModelCard
+from mapgen.model.card import ModelCard
 
 Chips = list[NDArray[np.uint8]]
 

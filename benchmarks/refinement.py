@@ -27,7 +27,7 @@ from benchmarks import worklist
 from benchmarks.bootstrap import overlaps_by_chip, paired_gain
 from benchmarks.label_quality import Truth, repaired_labels
 from mapgen.config.training import RefineSettings
-from mapgen.networks.model import Model, load_model
+from mapgen.model.folder import load_model
 from mapgen.store.history import TrainingRecord
 from mapgen.store.run import read_run
 from mapgen.store.schema import RUN_FILE
@@ -147,7 +147,7 @@ class Benchmark:
         model, trials = load_model(folder), []
         for level in ORACLE_THRESHOLDS:
             thresholds = model.card.thresholds.model_copy(update={"building": level, "road": level})
-            Model(model.card.model_copy(update={"thresholds": thresholds}), model.network).save(out / "model")
+            model.with_card(thresholds=thresholds).save(out / "model")
             trials.append(self._score(out / "model", out / "test", compare=False))
         trials.append(self._score(folder, out / "test", compare=False))
         return {

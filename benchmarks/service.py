@@ -36,9 +36,9 @@ from shapely import Geometry
 
 from mapgen.config.mapping import MappingSettings
 from mapgen.imagery.mosaic import open_mosaic
+from mapgen.inference.backends import open_predictor
 from mapgen.inference.mapper import Mapper
-from mapgen.networks.model import load_model
-from mapgen.networks.predictor import Predictor
+from mapgen.model.folder import load_model
 from mapgen.service.xyz import Tile
 from mapgen.stitch.sweep import map_mosaic
 
@@ -96,7 +96,7 @@ def upload(client: httpx.Client, scene: Path) -> httpx.Response:
 
 
 def overhead(client: httpx.Client, scene: Path, model: Path | None, *, repeats: int) -> dict[str, float]:
-    mapper = Mapper(Predictor(load_model(model)), MappingSettings())
+    mapper = Mapper(open_predictor(load_model(model)), MappingSettings())
 
     def library() -> int:
         with closing(open_mosaic([scene])) as mosaic:

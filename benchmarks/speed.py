@@ -24,10 +24,10 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.imagery_scaling import ON_GRID, read_chips, write_scene
 from mapgen.config.architecture import Architecture
-from mapgen.networks.card import ModelCard, Thresholds
+from mapgen.model.card import ModelCard, Thresholds
+from mapgen.model.folder import Model, load_model
+from mapgen.networks.build import build_network, load_network, to_model
 from mapgen.networks.device import fast_dtype
-from mapgen.networks.model import Model, load_model
-from mapgen.networks.unet import build_network
 
 Figures = dict[str, float]
 
@@ -79,7 +79,7 @@ def peak_gflops(dtype: torch.dtype) -> float:
 
 def flops_per_pixel(model: Model) -> float:
     with FlopCounterMode(display=False) as counter, torch.no_grad():
-        model.network(torch.zeros(1, 3, 256, 256))
+        load_network(model)(torch.zeros(1, 3, 256, 256))
     return counter.get_total_flops() / 256**2
 
 
@@ -98,7 +98,7 @@ def main() -> None:
             architecture=Architecture(name="unet", encoder="resnet34"),
             thresholds=Thresholds(building=1, road=1),
         )
-        Model(card, build_network(card.architecture)).save(heavy)
+        to_model(card, build_network(card)).save(heavy)
         runs = {
             "peer": measure(options.peer, PEER, scene),
             "mapgen": measure(sys.executable, OURS, scene),

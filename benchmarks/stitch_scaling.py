@@ -30,7 +30,7 @@ from mapgen.inference.extract import extract
 from mapgen.inference.features import Origin, building_features
 from mapgen.inference.results import CellResult, WindowResult
 from mapgen.inference.windows import WindowInput
-from mapgen.networks.card import BUILDING, ROAD, ModelCard
+from mapgen.model.card import ModelCard
 from mapgen.stitch.sweep import stitch_cells
 from mapgen.store.features import FeatureFile
 from mapgen.vectorize.graph import Graph
@@ -51,10 +51,11 @@ class Town:
         street = (along % BLOCK_PX - 138) ** 2 < 7**2
         lot = (along % LOT_PX < 20) & (along % BLOCK_PX // LOT_PX != 4)
         probabilities = np.zeros((3, *seen.shape), np.uint8)
-        probabilities[BUILDING][lot[:, None] & lot] = probabilities[ROAD][street[:, None] | street] = 250
+        prediction = dict(zip(("building", "edge", "road"), probabilities, strict=True))
+        prediction["building"][lot[:, None] & lot] = prediction["road"][street[:, None] | street] = 250
         pixels = Pixels(seen, probabilities, np.ones(seen.shape, np.bool_), np.zeros(seen.shape, np.int32))
         self._first = extract(
-            WindowInput(FIRST, FIRST, pixels), probabilities, IMAGES, CARD.thresholds, SETTINGS.vectors
+            WindowInput(FIRST, FIRST, pixels), prediction, IMAGES, CARD.thresholds, SETTINGS.vectors
         )
         self._houses_m = GRID.to_metres(np.array([house.geometry for house in self._first.buildings]))
         side_px = round(math.sqrt(features / FEATURES_PER_WINDOW)) * CARD.window_px

@@ -11,10 +11,10 @@ from mapgen.batch.threads import map_on_threads
 from mapgen.config.mapping import MappingSettings
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.inference.backends import open_predictor
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CELL_VERSION, CellResult, decode_coverage
-from mapgen.networks.model import Model
-from mapgen.networks.predictor import Predictor
+from mapgen.model.folder import Model
 from mapgen.progress import track
 from mapgen.store.cells import CellStore
 from mapgen.store.coverage import CoveragePolygon
@@ -28,7 +28,7 @@ class CellJob:
         self._mosaic, self._model, self._settings = mosaic, model, settings
         self._on_dask = bool(settings.workers or settings.scheduler)
         # With Dask this process only stitches, and leaves the GPUs to the workers.
-        predictor = Predictor(model, quality=settings.quality, device="cpu" if self._on_dask else None)
+        predictor = open_predictor(model, quality=settings.quality, device="cpu" if self._on_dask else None)
         self.mapper = Mapper(predictor, settings)
         self.store = CellStore(
             folder,

@@ -7,15 +7,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
 import cv2
-import torch
 from dask.system import cpu_count
 
 from mapgen.batch.retries import attempt_squares, combine
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.inference.backends import set_threads
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CellResult
-from mapgen.networks.device import set_threads
 
 # Batches that wait for each thread, so that none is idle while the caller stitches.
 _AHEAD = 16
@@ -39,7 +38,7 @@ def map_on_threads(
     mapper: Mapper, mosaic: Mosaic, cells: Iterable[Window], *, threads: int | None = None
 ) -> Generator[CellResult, None, None]:
     """Map cells a little ahead of the caller, and yield them in order."""
-    on_cpu = mapper.predictor.device.type == "cpu"
+    on_cpu = mapper.predictor.device_type == "cpu"
     threads = threads or max(available_cores(), 1 if on_cpu else MIN_GPU_THREADS)
     started: deque[tuple[Window, list[Future[CellResult]]]] = deque()
     waiting = 0
@@ -62,7 +61,7 @@ def map_on_threads(
 
 @contextmanager
 def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
-    before = torch.get_num_threads(), cv2.getNumThreads()
+    before = set_threads(1), cv2.getNumThreads()
     use_one_core()
     pool = ThreadPoolExecutor(threads, "mapgen-window", initializer=set_threads, initargs=(1,))
     try:

@@ -42,10 +42,9 @@ class MappingJob(WorkerPlugin):
         self._loaded: tuple[Mapper, Mosaic] | None = None
 
     def open(self, device_index: int) -> tuple["Mapper", "Mosaic"]:
+        from mapgen.inference.backends import default_device, open_predictor
         from mapgen.inference.mapper import Mapper
-        from mapgen.networks.device import pick_device
-        from mapgen.networks.model import load_model
-        from mapgen.networks.predictor import Predictor
+        from mapgen.model.folder import load_model
 
         if (version := metadata.version("mapgen")) != self._version:
             raise ClusterError(
@@ -57,8 +56,8 @@ class MappingJob(WorkerPlugin):
                     for name, content in self._model_files.items():
                         Path(folder, name).write_bytes(content)
                     model = load_model(Path(folder))
-                device = str(pick_device(device_index))
-                predictor = Predictor(model, quality=self._settings.quality, device=device)
+                device = default_device(device_index)
+                predictor = open_predictor(model, quality=self._settings.quality, device=device)
                 self._loaded = Mapper(predictor, self._settings), pickle.loads(self._mosaic)
             return self._loaded
 

@@ -17,7 +17,12 @@ Out = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Model = Annotated[
-    Path | None, Option(metavar="DIR", help="A model folder.", show_default="the shipped model")
+    Path | None,
+    Option(
+        metavar="large|DIR",
+        help="`large`, which is better and far slower, or a model folder.",
+        show_default="the default model",
+    ),
 ]
 Reference = Annotated[str, Option(metavar="FILE[:LAYER]", help="OSM, or any vector file.")]
 Osm = Annotated[
@@ -61,10 +66,22 @@ Init = Annotated[
     str | None,
     Option(
         metavar="START",
-        help="imagenet, random or a model folder.",
-        show_default="the shipped model",
+        help="imagenet, random, large or a model folder.",
+        show_default="the default model",
         rich_help_panel=_TRAINING,
     ),
+]
+Teacher = Annotated[
+    str | None,
+    Option(
+        metavar="large|DIR",
+        help="A model that corrects the labels and fills their gaps.",
+        rich_help_panel=_TRAINING,
+    ),
+]
+Unlabelled = Annotated[
+    list[str] | None,
+    Option(metavar="PATH...", help="More imagery, which the teacher labels.", rich_help_panel=_TRAINING),
 ]
 Strategy = Annotated[
     str | None,
@@ -89,6 +106,7 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler to map on.", rich_help_panel=_MAPPING)
 ]
 
+_PATH_LISTS = ("--imagery", "--unlabelled")
 _NUMBER = re.compile(r"[\d.]+")
 
 
@@ -102,12 +120,12 @@ def normalise_arguments(words: Sequence[str]) -> list[str]:
         elif flag and result[-1] == flag:
             result.append(word)
         elif (
-            flag == "--imagery" and not word.startswith("-") and not word.lower().endswith((".yaml", ".yml"))
+            flag in _PATH_LISTS and not word.startswith("-") and not word.lower().endswith((".yaml", ".yml"))
         ):
-            result += ["--imagery", word]
+            result += [flag, word]
         else:
             name = word.partition("=")[0]
-            flag = name if name in ("--imagery", "--bbox") else None
+            flag = name if name in (*_PATH_LISTS, "--bbox") else None
             result.append(word)
     return result
 

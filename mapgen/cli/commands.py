@@ -26,6 +26,8 @@ from mapgen.cli.arguments import (
     Seed,
     Steps,
     Strategy,
+    Teacher,
+    Unlabelled,
     Workers,
     Year,
 )
@@ -76,6 +78,8 @@ def run(
     steps: Steps = None,
     seed: Seed = None,
     init: Init = None,
+    teacher: Teacher = None,
+    unlabelled: Unlabelled = None,
     strategy: Strategy = None,
     workers: Workers = None,
     quality: Quality = None,
@@ -99,6 +103,8 @@ def train(
     steps: Steps = None,
     seed: Seed = None,
     init: Init = None,
+    teacher: Teacher = None,
+    unlabelled: Unlabelled = None,
     strategy: Strategy = None,
     workers: Workers = None,
 ) -> None:

@@ -12,11 +12,20 @@ from pydantic import BaseModel, ValidationError
 
 from mapgen.config.base import PATH_REMEDY, Table, Typed, merged
 from mapgen.config.recipe import Recipe
+from mapgen.config.training import FRESH_STARTS, LARGE_MODEL
 from mapgen.config.yaml_file import MAX_RECIPE_BYTES, parse_yaml
 from mapgen.errors import InputError
 
 # Settings that are text but may name a file, with the words that mean something else.
-_PATH_WORDS = {"imagery": (), "osm": ("auto",), "training.init": ("imagenet", "random")}
+_PATH_WORDS = {
+    "imagery": (),
+    "osm": ("auto",),
+    "training.init": FRESH_STARTS,
+    "training.teacher": (),
+    "training.unlabelled": (),
+}
+_SUBSET_IMAGERY = re.compile(r"training\.subsets\..+\.imagery")
+_MODEL_KEYS = ("model", "training.init", "training.teacher")
 _URL = re.compile(r"[A-Za-z][\w+.-]+://|/vsi")
 
 
@@ -120,7 +129,9 @@ def _with_paths(value: object, key: str, folder: Path | None) -> object:
         return {name: _with_paths(item, f"{key}.{name}", folder) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [_with_paths(item, key, folder) for item in value]
-    if isinstance(value, Path) or (isinstance(value, str) and key in _PATH_WORDS):
+    if isinstance(value, Path) or (
+        isinstance(value, str) and (key in _PATH_WORDS or _SUBSET_IMAGERY.fullmatch(key))
+    ):
         return _resolved(str(value), key, folder)
     return value
 
@@ -136,5 +147,7 @@ def _resolved(text: str, key: str, folder: Path | None) -> str:
         raise InputError(f"`{key}` cannot be {reprlib.repr(text)}. {PATH_REMEDY}.")
     text = os.path.expanduser(text)  # noqa: PTH111  (Path would rewrite a glob or a layer's name)
     if folder is None or PureWindowsPath(text).drive:
+        return text
+    if key in _MODEL_KEYS and text == LARGE_MODEL and not (folder / text).exists():
         return text
     return str(folder / text.replace("\\", "/"))

@@ -1,5 +1,6 @@
 """How networks are built and trained, and how labels are repaired."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
@@ -12,26 +13,74 @@ StrategyName = Literal[
 ]
 
 FRESH_STARTS = ("imagenet", "random")
+# Names the shipped large model, wherever a model folder goes.
+LARGE_MODEL = "large"
+
+# `partial` labels have gaps and offsets, as OSM's do, and are repaired. `complete` ones are taken as they
+# are, and all other ground is background. `unknown` ground teaches nothing, unless a teacher labels it.
+Completeness = Literal["partial", "complete", "unknown"]
+
+
+class Subset(Settings):
+    """Images of one kind of ground, which are sampled and validated apart from the others."""
+
+    # Files, folders or globs, from among the job's imagery.
+    imagery: tuple[str, ...] = ()
+    buildings: Completeness = "partial"
+    roads: Completeness = "partial"
+    # Crops are shared out among the subsets in proportion to this.
+    weight: PositiveFloat = 1
+    # None is training.max_patches.
+    max_patches: PositiveInt | None = None
+    # A model on a frozen encoder trains on this many patches as they are, and on this many that are turned,
+    # relit or blurred. Each takes the encoder about a CPU-second, and 2 MB.
+    encoded_patches: NonNegativeInt = 300
+    encoded_variants: NonNegativeInt = 100
+
+    def completeness(self, kind: Literal["building", "road"]) -> Completeness:
+        return self.buildings if kind == "building" else self.roads
 
 
 class TrainingSettings(Settings):
     rounds: int = Field(2, ge=0, le=50)
     steps: PositiveInt = 2400
     seed: NonNegativeInt = 0
-    # "imagenet", "random" or a model folder. None is the shipped model.
+    # "imagenet", "random", "large" or a model folder. None is the default model.
     init: str | None = None
     strategy: StrategyName | None = None
     workers: PositiveInt | None = None
 
-    # For a fresh start. A model folder brings its own.
+    # For a fresh start. A model brings its own, and is reshaped if the recipe sets another.
     architecture: Architecture = Architecture()
+    wall_directions: bool = True
+    # The context around each window when the model maps.
+    halo_px: int = Field(32, ge=0, le=256, multiple_of=16)
+    # For a fresh start only.
     resolution_m: float = Field(0.6, ge=0.05, le=5)
+
+    # By name. An image belongs to the first that lists it, and the others form one more.
+    subsets: dict[str, Subset] = Field(default_factory=dict)
+    # Polygons that override the labels: of unknown ground, and of background for one class.
+    ignore: tuple[Path, ...] = ()
+    no_buildings: tuple[Path, ...] = ()
+    no_roads: tuple[Path, ...] = ()
+
+    # "large" or a model folder. It corrects the labels in every round, and labels unknown ground.
+    teacher: str | None = None
+    # The share of the teacher's probabilities in the targets on partly labelled ground.
+    # With 0, the teacher only corrects.
+    distillation: float = Field(0.6, ge=0, le=1)
+    # More imagery, for the teacher to label, and its weight among the subsets.
+    unlabelled: tuple[str, ...] = ()
+    unlabelled_weight: PositiveFloat = 0.3
+    # Where labels are complete, draw patches more often that the starting model gets wrong.
+    hard_example_mining: bool = False
 
     batch_size: int = Field(8, ge=2, le=1024)
     crop_px: int = Field(128, ge=64, le=320, multiple_of=32)
     # The share by which a step changes each convolution's weights.
     learning_rate: float = Field(0.02, gt=0, le=0.2)
-    # 0 turns and mirrors only. 1 adds all the haze, colour cast, blur, shadow and scale that we know of.
+    # 0 only turns and mirrors. 1 is the most haze, darkness, colour cast, blur, shadow and change of scale.
     augmentation: float = Field(0.4, ge=0, le=1)
     # A model learns a band along each centreline. Wider, carriageways merge; narrower, alleys are missed.
     min_road_width_m: float = Field(5.5, gt=0, le=60)
@@ -39,6 +88,8 @@ class TrainingSettings(Settings):
     validation_share: float = Field(0.1, gt=0, le=0.5)
     # Bounds the cache on disk, at about 3.5 MB a patch with two rounds. A larger area is sampled evenly.
     max_patches: PositiveInt = 2000
+    # Keeps patches, targets and features for other runs. Without it they are deleted after training.
+    cache: Path | None = None
     checkpoint_every_s: PositiveFloat = 60
 
 

@@ -20,7 +20,7 @@ from mapgen.distributed.strategy import Strategy
 from mapgen.distributed.supervisor import supervise
 from mapgen.distributed.synchronous import AllReduce, DelayByOne
 from mapgen.errors import InputError
-from mapgen.networks.device import set_threads
+from mapgen.networks.device import use_device
 
 DEFAULT_STRATEGY: StrategyName = "adpsgd"
 TORCH_STRATEGIES: dict[str, type[ClusterStrategy]] = {
@@ -45,9 +45,8 @@ def join(name: StrategyName | None, settings: ClusterSettings) -> Strategy:
             f"The strategy {name} does not run under this launcher. Use {launcher} or --workers."
         )
     if "OMP_NUM_THREADS" not in os.environ:
-        set_threads(threads_each(placement.local_size))
-    if torch.cuda.is_available():
-        torch.cuda.set_device(placement.local_rank % torch.cuda.device_count())
+        torch.set_num_threads(threads_each(placement.local_size))
+    use_device(placement.local_rank)
     if placement.under_horovod:
         return start_horovod(placement, settings)
     return TORCH_STRATEGIES[name](

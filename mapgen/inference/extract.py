@@ -13,7 +13,8 @@ from mapgen.inference.fragments import Fragment, cut_fragments
 from mapgen.inference.results import WindowResult
 from mapgen.inference.windows import ROAD_OVERLAP_M, WindowInput, inside_m
 from mapgen.inference.zones import inside_zone_m
-from mapgen.networks.card import BUILDING, EDGE, ROAD, Thresholds
+from mapgen.model.card import Thresholds
+from mapgen.model.predictor import Prediction
 from mapgen.store.coverage import CoveragePolygon, mapped_polygons
 from mapgen.vectorize.arrays import Bytes
 from mapgen.vectorize.buildings import find_footprints
@@ -23,14 +24,14 @@ from mapgen.vectorize.graph import Graph
 
 def extract(
     window_in: WindowInput,
-    probabilities: Bytes,
+    prediction: Prediction,
     images: Sequence[Image],
     thresholds: Thresholds,
     settings: VectorSettings,
 ) -> WindowResult:
     core, grid = window_in.core, window_in.core.grid
     source = window_in.pixels.source[window_in.slices]
-    roofs = np.stack([probabilities[channel][window_in.slices] for channel in (BUILDING, EDGE)])
+    roofs = np.stack([prediction[head][window_in.slices] for head in ("building", "edge")])
 
     fragments = [
         Fragment(box, patch, Origin.of(images[source[box.slices(core)].flat[patch[0].argmax()]]))
@@ -42,7 +43,7 @@ def extract(
     polygons = found.moved(np.array([core.col, -core.row]) * grid.resolution_m)
     buildings = building_features(grid, polygons, found.confidence, [origins[index] for index in sources])
 
-    roads, road_sources = _roads(window_in, probabilities[ROAD], thresholds.road, settings)
+    roads, road_sources = _roads(window_in, prediction["road"], thresholds.road, settings)
     image_ids = [images[index].id for index in road_sources]
     return WindowResult(
         window_in.square, buildings, fragments, roads, image_ids, _coverage(window_in, images)

@@ -12,7 +12,7 @@ from mapgen.inference.extract import extract
 from mapgen.inference.results import CellResult, WindowResult
 from mapgen.inference.windows import WindowInput, predict_windows, read_extent, window_input
 from mapgen.inference.zones import near_zone_edge, own_pixels
-from mapgen.networks.predictor import Predictor
+from mapgen.model.predictor import Predictor
 
 
 class StageClock:

@@ -8,9 +8,9 @@ import numpy as np
 
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic, Pixels
-from mapgen.networks.card import ModelCard
-from mapgen.networks.predictor import Predictor
-from mapgen.vectorize.arrays import Bytes, Floats, Points
+from mapgen.model.card import ModelCard
+from mapgen.model.predictor import Prediction, Predictor
+from mapgen.vectorize.arrays import Floats, Points
 
 # Each window traces roads this far over its border.
 ROAD_OVERLAP_M = 3.0
@@ -50,8 +50,8 @@ def window_input(square: Window, pixels: Pixels) -> WindowInput | None:
 
 def predict_windows(
     predictor: Predictor, inputs: Sequence[WindowInput]
-) -> Iterator[tuple[WindowInput, Bytes]]:
-    """Each input with its probabilities. Inputs of one shape go through the network together."""
+) -> Iterator[tuple[WindowInput, Prediction]]:
+    """Each input with its prediction. Inputs of one shape go through the network together."""
     by_shape = defaultdict(list)
     for window_in in inputs:
         by_shape[window_in.pixels.window.shape].append(window_in)
@@ -63,4 +63,6 @@ def predict_windows(
             rgb, valid = np.zeros((size, 3, *shape), np.uint8), np.zeros((size, *shape), np.bool_)
             for index, window_in in enumerate(batch):
                 rgb[index], valid[index] = window_in.pixels.rgb, window_in.pixels.valid
-            yield from zip(batch, predictor(rgb, valid), strict=False)
+            heads = predictor(rgb, valid)
+            for index, window_in in enumerate(batch):
+                yield window_in, {name: values[index] for name, values in heads.items()}

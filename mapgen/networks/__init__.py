@@ -1,1 +1,1 @@
-"""Networks, and the model folders that hold them."""
+"""The architectures, as torch modules."""

@@ -10,6 +10,18 @@ def pick_device(index: int = 0) -> torch.device:
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
 
 
+def use_device(index: int) -> torch.device:
+    """Pick a device, and make it the one that CUDA calls without a device go to."""
+    device = pick_device(index)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count()
+
+
 def fast_dtype(device: torch.device, *, training: bool) -> torch.dtype:
     """Half precision where the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cpu":
@@ -20,7 +32,3 @@ def fast_dtype(device: torch.device, *, training: bool) -> torch.dtype:
     # Training in float16 needs loss scaling, whose skipped steps would put workers out of step.
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float32
-
-
-def set_threads(count: int) -> None:
-    torch.set_num_threads(count)

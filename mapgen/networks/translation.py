@@ -4,15 +4,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from mapgen.networks.unet import CHANNELS, conv_block, double
+from mapgen.model.heads import REQUIRED_HEADS
+from mapgen.networks.unet import conv_block, double
 
 
-class Painter(nn.Module):
+class ImageGenerator(nn.Module):
     """Paints imagery from a map. It works at low resolution, where it cannot hide a map in fine noise."""
 
     def __init__(self, width: int = 32) -> None:
         super().__init__()
-        self.fine = conv_block(CHANNELS * 4, width)
+        self.fine = conv_block(len(REQUIRED_HEADS) * 4, width)
         self.coarse = nn.Sequential(
             nn.AvgPool2d(2), conv_block(width, width), conv_block(width, width, dilation=2)
         )

@@ -1,15 +1,16 @@
-"""The networks that turn pixels into building, edge and road logits."""
+"""The lean U-Net."""
 
 from typing import cast
 
-import segmentation_models_pytorch as smp
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from mapgen.config.architecture import Architecture
-from mapgen.errors import InputError, SourceError
+from mapgen.networks.dinov2 import FEATURE_CHANNELS
 
-CHANNELS = 3
+# The channels in which the frozen encoder's features reach the decoder.
+_ADAPTER_WIDTH = 128
 
 
 def conv_block(inputs: int, outputs: int, *, kernel: int = 3, dilation: int = 1) -> nn.Sequential:
@@ -25,66 +26,73 @@ def double(features: Tensor) -> Tensor:
     return functional.interpolate(features, scale_factor=2.0, mode="bilinear")
 
 
+class ResidualBlock(nn.Module):
+    """Starts as the identity, so that adding one to a trained network keeps its answers."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*conv_block(width, width), *conv_block(width, width, kernel=1)[:2])
+        nn.init.zeros_(cast(Tensor, self.branch[-1].weight))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + cast(Tensor, self.branch(features))
+
+
+class FoundationAdapter(nn.Module):
+    """Turns a frozen encoder's features, at 1/8 scale, into a term for each scale of the decoder."""
+
+    def __init__(self, wide: int, narrow: int) -> None:
+        super().__init__()
+        self.project = conv_block(FEATURE_CHANNELS, _ADAPTER_WIDTH, kernel=1)
+        self.sixteenth = nn.Sequential(nn.AvgPool2d(2), *conv_block(_ADAPTER_WIDTH, wide, kernel=1)[:2])
+        self.eighth = conv_block(_ADAPTER_WIDTH, wide)[:2]
+        self.quarter = nn.Sequential(
+            *conv_block(_ADAPTER_WIDTH, 4 * narrow, kernel=1)[:2], nn.PixelShuffle(2)
+        )
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        projected = self.project(features)
+        return self.sixteenth(projected), self.eighth(projected), self.quarter(projected)
+
+
 class LeanUNet(nn.Module):
     """A U-Net that spends next to nothing above a quarter of the resolution, where most of the cost is.
 
     Skips are added, not joined. Dilated layers give the wide view that the dropped last stage would.
     """
 
-    def __init__(self, architecture: Architecture, *, pretrained: bool) -> None:
+    def __init__(
+        self,
+        stem: nn.Module,
+        stages: list[nn.Sequential],
+        stage_widths: list[int],
+        architecture: Architecture,
+        *,
+        channels: int,
+    ) -> None:
         super().__init__()
-        encoder = smp.encoders.get_encoder(
-            architecture.encoder, depth=4, weights=_weights(architecture, pretrained)
+        quarter, eighth, sixteenth = stage_widths
+        wide, middle, narrow = architecture.decoder_widths
+        self.stem = stem
+        self.stages = nn.ModuleList(stages)
+        self.squeeze = conv_block(sixteenth, wide, kernel=1)
+        self.context = nn.Sequential(*(conv_block(wide, wide, dilation=d) for d in architecture.dilations))
+        self.skip_eighth, self.up_eighth = conv_block(eighth, wide, kernel=1), conv_block(wide, middle)
+        self.skip_quarter, self.up_quarter = conv_block(quarter, middle, kernel=1), conv_block(middle, narrow)
+        self.head = nn.Conv2d(narrow, channels * 4, 3, padding=1)
+        self.blocks_eighth, self.blocks_quarter = (
+            nn.Sequential(*(ResidualBlock(width) for _ in range(count)))
+            for width, count in zip((wide, narrow), architecture.decoder_blocks, strict=True)
         )
-        resnet = getattr(encoder, "model", encoder)
-        if not all(hasattr(resnet, part) for part in ("conv1", "bn1", "maxpool", "layer3")):
-            raise InputError(
-                f"The lean architecture needs a ResNet, and {architecture.encoder} is none. "
-                "Set training.architecture.name to unet."
-            )
-        quarter, eighth, sixteenth = encoder.out_channels[-3:]
-        stages = (resnet.layer1, resnet.layer2, resnet.layer3)
-        # Pooling first gives the same result, and leaves ReLU a quarter of the pixels.
-        self.stem = nn.Sequential(resnet.conv1, resnet.bn1, resnet.maxpool, nn.ReLU())
-        self.stages = nn.ModuleList(
-            stage[:count] for stage, count in zip(stages, architecture.blocks, strict=True)
-        )
-        self.squeeze = conv_block(sixteenth, 96, kernel=1)
-        self.context = nn.Sequential(conv_block(96, 96, dilation=2), conv_block(96, 96, dilation=3))
-        self.skip_eighth, self.up_eighth = conv_block(eighth, 96, kernel=1), conv_block(96, 48)
-        self.skip_quarter, self.up_quarter = conv_block(quarter, 48, kernel=1), conv_block(48, 32)
-        self.head = nn.Conv2d(32, CHANNELS * 4, 3, padding=1)
-        nn.init.constant_(cast(Tensor, self.head.bias), -1.5)  # most ground is background
+        self.adapter = FoundationAdapter(wide, middle) if architecture.foundation else None
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, foundation_features: Tensor | None = None) -> Tensor:
         quarter = self.stages[0](self.stem(pixels))
         eighth = self.stages[1](quarter)
-        features = self.squeeze(self.stages[2](eighth))
-        features = features + self.context(features)
-        features = self.up_eighth(double(features) + self.skip_eighth(eighth))
-        features = self.up_quarter(double(features) + self.skip_quarter(quarter))
+        skips = [self.squeeze(self.stages[2](eighth)), self.skip_eighth(eighth), self.skip_quarter(quarter)]
+        if self.adapter is not None:
+            skips = list(map(torch.add, skips, self.adapter(foundation_features)))
+        features = skips[0] + self.context(skips[0])
+        features = self.up_eighth(self.blocks_eighth(double(features) + skips[1]))
+        features = self.blocks_quarter(self.up_quarter(double(features) + skips[2]))
         return double(functional.pixel_shuffle(self.head(features), 2).contiguous())
-
-
-def build_network(architecture: Architecture, *, pretrained: bool = False) -> nn.Module:
-    try:
-        if architecture.name == "lean":
-            return LeanUNet(architecture, pretrained=pretrained)
-        weights = _weights(architecture, pretrained)
-        return cast(nn.Module, smp.Unet(architecture.encoder, encoder_weights=weights, classes=CHANNELS))
-    except (KeyError, RuntimeError) as error:
-        raise InputError(
-            f"Cannot build the encoder {architecture.encoder} ({str(error)[:80]}). "
-            "Name one that segmentation-models-pytorch knows, such as tu-resnet18."
-        ) from error
-    except OSError as error:
-        raise SourceError(
-            f"Cannot download the ImageNet weights of {architecture.encoder} from huggingface.co. "
-            "Connect to the internet once, or leave out --init to start from the shipped model."
-        ) from error
-
-
-def _weights(architecture: Architecture, pretrained: bool) -> str | bool | None:
-    if not pretrained:
-        return None
-    return True if architecture.encoder.startswith("tu-") else "imagenet"

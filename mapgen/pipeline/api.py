@@ -23,7 +23,10 @@ Box = tuple[float, float, float, float] | str
 RecipeSource = Recipe | Location | None
 
 _KEYS = {
-    **{name: f"training.{name}" for name in ("rounds", "steps", "seed", "init", "strategy")},
+    **{
+        name: f"training.{name}"
+        for name in ("rounds", "steps", "seed", "init", "strategy", "teacher", "unlabelled")
+    },
     **{name: f"mapping.{name}" for name in ("quality", "scheduler")},
 }
 
@@ -50,6 +53,8 @@ def run(
     steps: int | None = None,
     seed: int | None = None,
     init: Location | None = None,
+    teacher: Location | None = None,
+    unlabelled: Locations = (),
     strategy: StrategyName | None = None,
     workers: int | None = None,
     quality: Quality | None = None,
@@ -76,6 +81,8 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     init: Location | None = None,
+    teacher: Location | None = None,
+    unlabelled: Locations = (),
     strategy: StrategyName | None = None,
     workers: int | None = None,
 ) -> "TrainResult | None":

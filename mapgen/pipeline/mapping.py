@@ -14,7 +14,7 @@ from mapgen.conflate.comparison import compare_features
 from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.memory import release_freed_memory
-from mapgen.networks.model import Model
+from mapgen.model.folder import Model
 from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
 from mapgen.progress import timed

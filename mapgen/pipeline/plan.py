@@ -8,9 +8,10 @@ from mapgen.geo.area import area_km2, read_area
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.footprints import FootprintIndex
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.networks.card import ModelCard
+from mapgen.model.card import ModelCard
+from mapgen.model.folder import load_model
 from mapgen.pipeline.imagery import open_catalogue, open_imagery, require_area
-from mapgen.pipeline.speed import machine_speed, read_card
+from mapgen.pipeline.speed import machine_speed
 from mapgen.sources.naip import contiguous_us, no_imagery
 
 # Listing every flight over more ground than this takes longer than an estimate should.
@@ -58,12 +59,8 @@ class Plan(BaseModel):
 
 
 def plan_job(recipe: Recipe, mosaic: Mosaic | None = None) -> Plan:
-    """Count the work. A large area is planned without the network and without loading the model."""
-    card = read_card(recipe.model)
-    if card is None and recipe.model is not None:
-        from mapgen.networks.model import load_model
-
-        card = load_model(recipe.model).card  # which says what is wrong with the folder
+    """Count the work. A large area is planned without a connection and without running the model."""
+    card = load_model(recipe.model).card
     if mosaic is not None or recipe.imagery:
         return _from_mosaic(recipe, mosaic or open_imagery(recipe), card)
     area = require_area(read_area(recipe.bbox, recipe.area))
@@ -77,7 +74,7 @@ def plan_job(recipe: Recipe, mosaic: Mosaic | None = None) -> Plan:
     return _from_area(recipe, ground, card)
 
 
-def _from_mosaic(recipe: Recipe, mosaic: Mosaic, card: ModelCard | None) -> Plan:
+def _from_mosaic(recipe: Recipe, mosaic: Mosaic, card: ModelCard) -> Plan:
     remote = [image for image in mosaic.images if is_url(image.uri)]
     remote_pixels = sum(area_km2(image.footprint) * 1e6 / image.resolution_m**2 for image in remote)
     ground_km2 = area_km2(mosaic.footprint)
@@ -85,7 +82,7 @@ def _from_mosaic(recipe: Recipe, mosaic: Mosaic, card: ModelCard | None) -> Plan
     return _plan(recipe, card, ground_km2, cells, len(mosaic.images), remote_pixels, estimated=False)
 
 
-def _from_area(recipe: Recipe, ground: Geometry, card: ModelCard | None) -> Plan:
+def _from_area(recipe: Recipe, ground: Geometry, card: ModelCard) -> Plan:
     ground_km2 = area_km2(ground)
     tiles = round(ground_km2 / _TILE_OWN_KM2)
     cells = FootprintIndex([ground], None).count_cells(*_cell(recipe, card))
@@ -93,14 +90,13 @@ def _from_area(recipe: Recipe, ground: Geometry, card: ModelCard | None) -> Plan
     return _plan(recipe, card, ground_km2, cells, tiles, remote_pixels, estimated=True)
 
 
-def _cell(recipe: Recipe, card: ModelCard | None) -> tuple[float, int]:
-    card = card or ModelCard()
+def _cell(recipe: Recipe, card: ModelCard) -> tuple[float, int]:
     return card.resolution_m, card.window_px * recipe.mapping.windows_per_cell
 
 
 def _plan(
     recipe: Recipe,
-    card: ModelCard | None,
+    card: ModelCard,
     ground_km2: float,
     cells: int,
     images: int,

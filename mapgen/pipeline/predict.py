@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from mapgen.config.recipe import Recipe
-from mapgen.networks.model import load_model
+from mapgen.model.folder import load_model
 from mapgen.pipeline.folder import claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.mapping import MapResult, map_imagery

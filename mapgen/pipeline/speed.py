@@ -6,15 +6,15 @@ import platform
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import resources
-from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from mapgen.config.recipe import Recipe
 from mapgen.errors import OutputError
-from mapgen.networks.card import ModelCard
+from mapgen.inference.backends import open_predictor
+from mapgen.model.card import ModelCard
+from mapgen.model.folder import load_model
 from mapgen.store.files import fingerprint, write_text
 
 # Mapping a megapixel with the default network takes as long as this much float32 matrix multiplication.
@@ -33,22 +33,11 @@ class Speed(BaseModel):
     basis: str
 
 
-def read_card(folder: Path | None) -> ModelCard | None:
-    """A model's card without torch, or None if the folder has no sound one."""
-    folder = folder or Path(str(resources.files("mapgen.models")))
-    for path in (folder / "model.json", folder / "model" / "model.json"):
-        with suppress(OSError, ValidationError):
-            return ModelCard.model_validate_json(path.read_bytes())
-    return None
-
-
-def machine_speed(recipe: Recipe, card: ModelCard | None, *, may_load_model: bool) -> Speed:
+def machine_speed(recipe: Recipe, card: ModelCard, *, may_load_model: bool) -> Speed:
     """Time the recipe's model, once for each machine. Loading torch takes seconds and over 500 MiB.
 
     Without the model or an earlier timing, matrix multiplication is timed in its place.
     """
-    if card is None:
-        return _from_matrices(recipe)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     machine = (
         platform.node(),
@@ -70,10 +59,8 @@ def machine_speed(recipe: Recipe, card: ModelCard | None, *, may_load_model: boo
 
 
 def _from_model(recipe: Recipe) -> Speed:
-    from mapgen.networks.model import load_model
-    from mapgen.networks.predictor import Predictor
 
-    predictor = Predictor(load_model(recipe.model))
+    predictor = open_predictor(load_model(recipe.model))
     card, batch = predictor.card, predictor.batch_size
     side = card.window_px + 2 * card.halo_px
     rgb = np.random.default_rng(0).integers(0, 256, (batch, 3, side, side), dtype=np.uint8)
@@ -81,7 +68,7 @@ def _from_model(recipe: Recipe) -> Speed:
     seconds_per_megapixel = seconds / (batch * card.window_px**2 / 1e6) * _VIEWS[recipe.mapping.quality]
     # The other work stays on the CPU, however fast a GPU is.
     seconds_per_megapixel += _OTHER_WORK * _matrix_s_per_megapixel()
-    return Speed(megapixels_per_s=1 / seconds_per_megapixel, basis=f"the model on {predictor.device.type}")
+    return Speed(megapixels_per_s=1 / seconds_per_megapixel, basis=f"the model on {predictor.device_type}")
 
 
 def _from_matrices(recipe: Recipe) -> Speed:

@@ -7,23 +7,23 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-
 from mapgen.config.recipe import Recipe
 from mapgen.config.training import FRESH_STARTS
 from mapgen.distributed.launch import is_worker, join, launch_local
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.networks.device import gpu_count
 from mapgen.pipeline.folder import check_inputs, claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.osm import OpenLabels, open_labels
 from mapgen.pipeline.outputs import write_labels, write_training_report
-from mapgen.pipeline.training import Trained, TrainingStage, starting_model
+from mapgen.pipeline.training import Trained, TrainingStage
 from mapgen.progress import timed
 from mapgen.store.lock import WORK
 from mapgen.store.run import RunRecord
 from mapgen.store.schema import REPORT_FILE
+from mapgen.training.start import starting_models
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def _train_with(recipe: Recipe, strategy: Strategy) -> None:
 def run_training(
     recipe: Recipe, stage: TrainingStage, timings: dict[str, float], strategy: Strategy | None = None
 ) -> Trained:
-    workers = recipe.training.workers or max(1, torch.cuda.device_count())
+    workers = recipe.training.workers or max(1, gpu_count())
     with timed(timings, "training"):
         if stage.is_finished:
             log.info("This training has been done already, and its model is used again.")
@@ -95,11 +95,11 @@ def _joined(recipe: Recipe) -> Iterator[Strategy | None]:
 
 
 def open_stage(recipe: Recipe, mosaic: Mosaic, timings: dict[str, float]) -> tuple[TrainingStage, OpenLabels]:
-    work, start = output_folder(recipe) / WORK, starting_model(recipe.training)
+    work, models = output_folder(recipe) / WORK, starting_models(recipe.training)
     with timed(timings, "labels"):
         labels = open_labels(recipe, mosaic, work)
     assert labels is not None
-    return TrainingStage(recipe, mosaic, labels, start, work), labels
+    return TrainingStage(recipe, mosaic, labels, models, work), labels
 
 
 def publish(out: Path, trained: Trained) -> None:
@@ -110,9 +110,12 @@ def publish(out: Path, trained: Trained) -> None:
 def training_recipe(recipe: Recipe) -> Recipe:
     if recipe.model:
         raise InputError("`model` is for predict and serve. To train from a model, give it as --init.")
-    init, out = recipe.training.init, output_folder(recipe).resolve()
-    if init and init not in FRESH_STARTS and Path(init).resolve() in (out, out / "model"):
-        raise InputError(f"The new model would replace {init}, which it starts from. Give another --out.")
+    out = output_folder(recipe).resolve()
+    for given in (recipe.training.init, recipe.training.teacher):
+        if given and given not in FRESH_STARTS and Path(given).resolve() in (out, out / "model"):
+            raise InputError(
+                f"The new model would replace {given}, which it starts from. Give another --out."
+            )
     check_inputs(recipe, out, trains=True)
     if recipe.osm:
         return recipe

@@ -2,34 +2,34 @@
 
 import logging
 import shutil
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-import torch
 from pydantic import BaseModel
 
 from mapgen.config.recipe import Recipe
-from mapgen.config.training import FRESH_STARTS, TrainingSettings
 from mapgen.distributed.strategy import Strategy
-from mapgen.errors import InputError
 from mapgen.geo import KINDS
-from mapgen.imagery.mosaic import Mosaic
-from mapgen.networks.card import ModelCard
-from mapgen.networks.device import fast_dtype, pick_device
-from mapgen.networks.model import Model, load_model
-from mapgen.networks.unet import LeanUNet, build_network
+from mapgen.imagery.mosaic import Mosaic, open_mosaic
+from mapgen.model.folder import Model, load_model
+from mapgen.networks.device import fast_dtype, use_device
 from mapgen.pipeline.osm import OpenLabels
-from mapgen.refine.ground import prepare_ground
-from mapgen.refine.rounds import Loop
+from mapgen.refine.rounds import RepairLoop
 from mapgen.report.summary import TrainingSummary
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import fingerprint, write_text
 from mapgen.store.history import TrainingRecord
+from mapgen.training.labelled_patches import LabelledPatches, read_patches
+from mapgen.training.overrides import GroundOverrides
+from mapgen.training.start import StartingModels
+from mapgen.training.subsets import choose_subsets
 
 log = logging.getLogger(__name__)
 
-# These may change between a stop and a resume.
-_NOT_THE_WORK = {"strategy", "workers", "checkpoint_every_s", "init"}
+# Settings that have no effect on the result, and paths, whose contents count in their place.
+_NOT_IN_KEY = {"strategy", "workers", "checkpoint_every_s", "cache"}
+_NOT_IN_KEY |= {"init", "teacher", "unlabelled", "ignore", "no_buildings", "no_roads"}
 _POOR_IOU = 0.2
 
 
@@ -54,16 +54,27 @@ class _Finished(BaseModel):
 class TrainingStage:
     """Its folder is named for the inputs and settings, so the same job resumes and another starts afresh."""
 
-    def __init__(self, recipe: Recipe, mosaic: Mosaic, labels: OpenLabels, start: Model, work: Path) -> None:
-        self._recipe, self._mosaic, self._labels, self._start = recipe, mosaic, labels, start
+    def __init__(
+        self, recipe: Recipe, mosaic: Mosaic, labels: OpenLabels, models: StartingModels, work: Path
+    ) -> None:
+        self._recipe, self._mosaic, self._labels, self._models = recipe, mosaic, labels, models
+        settings = recipe.training
+        self._overrides = GroundOverrides(settings)
+        self._unlabelled = None
+        if settings.unlabelled:
+            self._unlabelled = open_mosaic(settings.unlabelled, bands=recipe.bands, settings=recipe.sources)
         name = fingerprint(
             mosaic.fingerprint(),
+            self._unlabelled and self._unlabelled.fingerprint(),
             labels.fingerprint,
-            start.fingerprint(),
-            recipe.training.model_dump(exclude=_NOT_THE_WORK),
+            self._overrides.fingerprint(),
+            models.fingerprint(),
+            settings.model_dump(exclude=_NOT_IN_KEY),
             recipe.refine.model_dump(),
+            recipe.cluster.learning_rate_scale,
         )
         self._folder = work / f"training-{name}"
+        self._cache = settings.cache or self._folder / "cache"
         self._finished = self._folder / "finished.json"
 
     @property
@@ -71,34 +82,29 @@ class TrainingStage:
         return self._finished.exists()
 
     def train(self, strategy: Strategy) -> None:
-        settings, device = self._recipe.training, pick_device(strategy.local_rank)
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
+        settings, device = self._recipe.training, use_device(strategy.local_rank)
         precision = str(fast_dtype(device, training=True)).removeprefix("torch.")
-        ground = prepare_ground(
-            self._mosaic,
-            self._labels.features,
-            self._folder / "pixels",
-            resolution_m=self._start.card.resolution_m,
-            settings=settings,
-            strategy=strategy,
-        )
-        held_out = sum(patch.validation for patch in ground.patches)
+        source = self._read_patches(strategy)
+        held_out = sum(patch.validation for patch in source.patches)
         log.info(
             "Training on %s in %s: %d patches, %d of them held out.",
             device,
             precision,
-            len(ground.patches),
+            len(source.patches),
             held_out,
         )
-        from_model = settings.init not in FRESH_STARTS
+        outcome = "keeps what it knew of them" if self._models.original else "will find none"
+        if self._models.teacher and settings.distillation:
+            outcome = "learns them from the teacher"
         for kind in KINDS:
-            if kind not in ground.kinds:
-                outcome = "keeps what it knew of them" if from_model else "will find none"
+            if kind not in source.kinds:
                 log.warning("The labels have no %ss on this imagery, so the model %s.", kind, outcome)
-        refined = Loop(
-            ground, self._folder, settings, self._recipe.refine, strategy, device, self._start, from_model
+        refined = RepairLoop(
+            source, self._folder, self._cache, settings, self._recipe.refine, strategy, device, self._models
         ).run()
+        unreadable = (
+            [f"{path}: {reason}" for path, reason in self._unlabelled.unreadable] if self._unlabelled else []
+        )
         workers = strategy.workers()
 
         def relative(path: Path) -> str:
@@ -119,7 +125,7 @@ class TrainingStage:
                 labels=relative(refined.labels),
                 completeness=refined.completeness and relative(refined.completeness),
                 translations=refined.translations and relative(refined.translations),
-                failures=ground.failures,
+                failures=unreadable + source.failures,
             )
             write_text(self._finished, finished.model_dump_json())
 
@@ -128,8 +134,7 @@ class TrainingStage:
     def result(self) -> Trained:
         """What finished training left. The caches and checkpoints, which are most of the folder, go."""
         folder, finished = self._folder, _Finished.model_validate_json(self._finished.read_bytes())
-        for cache in [folder / "pixels", *folder.glob("*/targets"), *folder.glob("*/patches")]:
-            shutil.rmtree(cache, ignore_errors=True)
+        shutil.rmtree(folder / "cache", ignore_errors=True)
         for checkpoint in folder.glob("round-*/*.safetensors"):
             checkpoint.unlink(missing_ok=True)
         _tell_outcome(finished.record)
@@ -145,6 +150,19 @@ class TrainingStage:
         )
         return Trained(load_model(folder / "model"), labels, summary, finished.failures)
 
+    def _read_patches(self, strategy: Strategy) -> LabelledPatches:
+        settings, labels = self._recipe.training, self._labels.features
+        resolution_m = self._models.start.card.resolution_m
+        name = fingerprint(self._mosaic.fingerprint(), self._labels.fingerprint, resolution_m)
+        with closing(self._unlabelled) if self._unlabelled else nullcontext():
+            subsets = choose_subsets(
+                self._mosaic, labels, settings, resolution_m=resolution_m, unlabelled=self._unlabelled
+            )
+            folder = self._cache / f"dataset-{name}" / "pixels"
+            return read_patches(
+                subsets, labels, folder, overrides=self._overrides, settings=settings, strategy=strategy
+            )
+
 
 def _tell_outcome(record: TrainingRecord) -> None:
     best = record.rounds[record.best_round]
@@ -159,28 +177,3 @@ def _tell_outcome(record: TrainingRecord) -> None:
                 kind,
                 iou,
             )
-
-
-def starting_model(settings: TrainingSettings) -> Model:
-    model = _initial_model(settings)
-    if settings.init != "random" and isinstance(model.network, LeanUNet):
-        # A trained first layer has little left to learn, and its gradients cost a sixth of a step.
-        model.network.stem.requires_grad_(False)
-    return model
-
-
-def _initial_model(settings: TrainingSettings) -> Model:
-    if settings.init in FRESH_STARTS:
-        torch.manual_seed(settings.seed)
-        network = build_network(settings.architecture, pretrained=settings.init == "imagenet")
-        return Model(
-            ModelCard(architecture=settings.architecture, resolution_m=settings.resolution_m), network.eval()
-        )
-    model = load_model(Path(settings.init) if settings.init else None)
-    for name in sorted(settings.model_fields_set & {"architecture", "resolution_m"}):
-        if getattr(settings, name) != getattr(model.card, name):
-            raise InputError(
-                f"The recipe's training.{name} differs from that of the model that training starts from. "
-                "Remove it, or start afresh with --init imagenet."
-            )
-    return model

@@ -6,8 +6,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from mapgen.geo import Kind, Window
-from mapgen.labels.draw import Shape, draw
+from mapgen.geo import KINDS, Kind, Window
+from mapgen.labels.draw import Label, draw, required
+from mapgen.training.prediction import PatchPrediction
 
 Shift = tuple[float, float]  # metres east and north
 NO_SHIFT: Shift = (0.0, 0.0)
@@ -21,28 +22,45 @@ _PULL: dict[Kind, float] = {"building": 0.001, "road": 0.003}
 _MIN_SUPPORT = 0.3
 
 
+def find_shifts(
+    prediction: PatchPrediction, labels: Sequence[Label], max_shift_m: float
+) -> dict[Kind, Shift]:
+    """Buildings and roads often come from different surveys, so each class has a shift of its own."""
+    found: dict[Kind, Shift] = {}
+    for kind in KINDS:
+        found[kind] = find_shift(
+            required(labels, kind),
+            prediction.confidence(kind),
+            prediction.valid,
+            prediction.window,
+            max_shift_m=max_shift_m,
+            expected=found.get("building", NO_SHIFT),
+        )
+    return found
+
+
 def find_shift(
-    shapes: Sequence[Shape],
-    belief: NDArray[np.float32],
+    labels: Sequence[Label],
+    confidence: NDArray[np.float32],
     valid: NDArray[np.bool_],
     window: Window,
     *,
     max_shift_m: float,
     expected: Shift = NO_SHIFT,
 ) -> Shift:
-    """The one shift that lays labels of one class best on the belief, which runs from 0 to 1."""
+    """The one shift that lays labels of one class best on the confidence, which runs from 0 to 1."""
     size_m = window.grid.resolution_m
     reach = int(max_shift_m / size_m)
-    if not shapes or not reach:
+    if not labels or not reach:
         return NO_SHIFT
-    kind = shapes[0].kind
-    labelled = draw(shapes, window.expand(reach)).astype(np.float32) / 255
+    kind = labels[0].kind
+    labelled = draw(labels, window.expand(reach)).astype(np.float32) / 255
 
     def under_labels(values: NDArray[np.float32]) -> NDArray[np.float32]:
         # Row r and column c hold the sum when labels move r - reach south and c - reach east.
         return np.asarray(cv2.matchTemplate(labelled, values, cv2.TM_CCORR)[::-1, ::-1], np.float32)
 
-    seen, area = under_labels(belief * valid), under_labels(valid.astype(np.float32))
+    seen, area = under_labels(confidence * valid), under_labels(valid.astype(np.float32))
     if area[reach, reach] < 1:
         return NO_SHIFT
     offsets_m = np.arange(-reach, reach + 1) * size_m

@@ -1,18 +1,21 @@
 """One round's decisions on one patch. They always start from the given labels, so errors do not pile up."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import shapely
 from pydantic import BaseModel
 
 from mapgen.config.training import RefineSettings
 from mapgen.geo import Kind
-from mapgen.labels.draw import Shape, pixels_under
-from mapgen.networks.card import Thresholds
-from mapgen.refine.align import Shift
+from mapgen.labels.draw import Label, draw, pixels_under, required
+from mapgen.model.card import Thresholds
+from mapgen.model.heads import Head
+from mapgen.refine.align import Shift, find_shifts
 from mapgen.refine.missing import connected_roads, missing_buildings, missing_roads
-from mapgen.refine.sight import Sight
+from mapgen.training.dataset import weight_name
+from mapgen.training.prediction import PatchPrediction
+from mapgen.training.targets import Targets, draw_targets
 
 # Where the labels hold this share of what the model sees, a gap is more likely the model's mistake.
 WELL_MAPPED = 0.85
@@ -22,6 +25,10 @@ _SMALL_BUILDING_M2 = 60
 _EMPTY_M2: dict[Kind, float] = {"building": 60, "road": 30}
 # A label is judged only where this much of it shows.
 _MIN_JUDGED_M2: dict[Kind, float] = {"building": 20, "road": 25}
+# On incomplete ground, an unlabelled pixel with this much confidence is not taught as background.
+_DOUBT = 0.3
+# Doubt stops short of labels, or the model would never be told that it draws them too large.
+_SURE_BACKGROUND_M: dict[Kind, float] = {"building": 1.8, "road": 3.0}
 
 
 class Verdict(BaseModel):
@@ -35,8 +42,8 @@ class Addition(BaseModel):
     width_m: float
     confidence: float
 
-    def shape(self, kind: Kind) -> Shape:
-        return Shape(kind, shapely.from_wkt(self.wkt), self.width_m)
+    def label(self, kind: Kind) -> Label:
+        return Label(kind, shapely.from_wkt(self.wkt), self.width_m)
 
 
 class ClassCorrection(BaseModel):
@@ -66,29 +73,31 @@ class _Evidence:
 
 
 @dataclass(frozen=True)
-class Judge:
-    """Decides by `sight`. If the CycleGAN has a part in that, `alone` is the U-Net's own, for the count."""
+class Corrector:
+    """Decides by `prediction`. `alone` is the same without the CycleGAN, to count what that changed."""
 
-    sight: Sight
-    alone: Sight | None
+    prediction: PatchPrediction
+    alone: PatchPrediction | None
     thresholds: Thresholds
     settings: RefineSettings
 
-    def correct(self, given: Mapping[str, Shape], kinds: tuple[Kind, ...]) -> Correction:
-        shifts = self.sight.shifts(list(given.values()), self.settings.max_shift_m)
+    def correct(self, given: Mapping[str, Label], kinds: tuple[Kind, ...]) -> Correction:
+        shifts = find_shifts(self.prediction, list(given.values()), self.settings.max_shift_m)
         classes = {}
         for kind in kinds:
             aligned = {
-                key: shape.shifted(*shifts[kind]) for key, shape in given.items() if shape.kind == kind
+                key: label.shifted(*shifts[kind]) for key, label in given.items() if label.kind == kind
             }
             classes[kind] = self._correct_class(kind, aligned, shifts[kind])
         return Correction(classes=classes)
 
-    def _correct_class(self, kind: Kind, aligned: Mapping[str, Shape], shift: Shift) -> ClassCorrection:
-        pixel_m2, labelled = self.sight.window.grid.resolution_m**2, list(aligned.values())
+    def _correct_class(self, kind: Kind, aligned: Mapping[str, Label], shift: Shift) -> ClassCorrection:
+        pixel_m2, labelled = self.prediction.window.grid.resolution_m**2, list(aligned.values())
         find = missing_buildings if kind == "building" else missing_roads
-        candidates = [(shape, self._weigh(shape)) for shape in find(self.sight, labelled, self.thresholds)]
-        evidence = {key: seen for key, shape in aligned.items() if (seen := self._weigh(shape)).pixels}
+        candidates = [
+            (label, self._evidence(label)) for label in find(self.prediction, labelled, self.thresholds)
+        ]
+        evidence = {key: seen for key, label in aligned.items() if (seen := self._evidence(label)).pixels}
         judged = {
             key: seen
             for key, seen in evidence.items()
@@ -102,9 +111,13 @@ class Judge:
         # A model that misses most of a patch's labels is the one at fault.
         trusts_itself = 2 * sum(seen.confidence >= 0.5 for seen in judged.values()) >= len(judged)
         too_low = self.settings.set_aside_confidence if trusts_itself else 0.0
-        added = [shape for shape, seen in candidates if seen.confidence >= self._enough(shape, completeness)]
+        added = [
+            label
+            for label, seen in candidates
+            if seen.confidence >= self._confidence_to_add(label, completeness)
+        ]
         if kind == "road":
-            added = connected_roads(self.sight, added, labelled)
+            added = connected_roads(self.prediction, added, labelled)
         return ClassCorrection(
             shift=shift,
             completeness=completeness,
@@ -118,26 +131,49 @@ class Judge:
             },
             additions=[
                 Addition(
-                    wkt=shape.geometry.wkt,
-                    width_m=shape.width_m,
-                    confidence=round(self._weigh(shape).confidence, 3),
+                    wkt=label.geometry.wkt,
+                    width_m=label.width_m,
+                    confidence=round(self._evidence(label).confidence, 3),
                 )
-                for shape in added
+                for label in added
             ],
             decisions=len(judged) + len(candidates),
             changed=sum(seen.disputed(too_low) for seen in judged.values())
-            + sum(seen.disputed(self._enough(shape, completeness)) for shape, seen in candidates),
+            + sum(seen.disputed(self._confidence_to_add(label, completeness)) for label, seen in candidates),
         )
 
-    def _enough(self, candidate: Shape, completeness: float | None) -> float:
+    def _confidence_to_add(self, candidate: Label, completeness: float | None) -> float:
         """The confidence from which a candidate is added."""
         is_small = candidate.kind == "building" and candidate.geometry.area < _SMALL_BUILDING_M2
         is_unlikely = is_small or completeness is None or completeness >= WELL_MAPPED
         return (1 + self.settings.add_confidence) / 2 if is_unlikely else self.settings.add_confidence
 
-    def _weigh(self, shape: Shape) -> _Evidence:
-        where = pixels_under(shape, self.sight.window)
-        confidence, pixels = self.sight.support(shape.kind, where)
+    def _evidence(self, label: Label) -> _Evidence:
+        where = pixels_under(label, self.prediction.window)
+        confidence, pixels = self.prediction.mean_confidence(label.kind, where)
         return _Evidence(
-            confidence, self.alone.support(shape.kind, where)[0] if self.alone else confidence, pixels
+            confidence, self.alone.mean_confidence(label.kind, where)[0] if self.alone else confidence, pixels
         )
+
+
+def corrected_targets(
+    given: Mapping[str, Label],
+    correction: Correction,
+    prediction: PatchPrediction,
+    trust: Mapping[Kind, float],
+    heads: Sequence[Head],
+) -> Targets:
+    labels = [label for label in given.values() if label.kind not in correction.classes]
+    for kind, decided in correction.classes.items():
+        labels += [addition.label(kind) for addition in decided.additions]
+        for key, label in given.items():
+            if label.kind == kind:
+                # What the imagery does not support may be hidden by trees, so it is unknown, not background.
+                unknown = label.optional or (key in decided.verdicts and decided.verdicts[key].set_aside)
+                labels.append(replace(label, optional=unknown).shifted(*decided.shift))
+    targets = draw_targets(labels, prediction.window, trust, heads)
+    for kind, decided in correction.classes.items():
+        if decided.completeness is not None and decided.completeness < WELL_MAPPED:
+            far = draw(required(labels, kind), prediction.window, grow_m=_SURE_BACKGROUND_M[kind]) == 0
+            targets[weight_name(kind)][far & (prediction.confidence(kind) > _DOUBT)] = 0
+    return targets

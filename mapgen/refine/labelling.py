@@ -1,29 +1,27 @@
-"""One pass over the training ground, which leaves each patch its targets and the decisions behind them."""
+"""One pass over the patches, which leaves each its targets and the decisions behind them."""
 
-import math
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+import torch
 from pydantic import BaseModel
 
 from mapgen.config.training import RefineSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.geo import KINDS, Kind
-from mapgen.networks.model import Model
-from mapgen.networks.predictor import Predictor
-from mapgen.refine.correction import Correction, Judge
-from mapgen.refine.ground import Ground, for_each_patch
-from mapgen.refine.sight import CHANNEL, Sight, look
-from mapgen.refine.targets import WEIGHT, Targets, corrected_targets, inherit, plain_targets
-from mapgen.refine.validation import Validation
-from mapgen.store.files import write_text
-from mapgen.training.batches import Pool
-from mapgen.training.patches import Patch, PatchArrays, held_out_mask
+from mapgen.model.folder import Model
+from mapgen.model.heads import REQUIRED_HEADS, Head
+from mapgen.refine.correction import Correction, Corrector, corrected_targets
+from mapgen.store.files import fingerprint, write_text
+from mapgen.training.arrays import ArrayFolder, interleave
+from mapgen.training.dataset import weight_name
+from mapgen.training.labelled_patches import LabelledPatches, for_each
+from mapgen.training.patches import Patch, held_out_mask
+from mapgen.training.prediction import PatchPrediction, PatchPredictor
+from mapgen.training.sampling import content_chance
+from mapgen.training.targets import Targets, distil, draw_targets
+from mapgen.training.validation import Validation
 
-# A patch is drawn more often the more it holds, up to this share of labelled pixels. An empty one still is.
-_BUSY_SHARE, _EMPTY_CHANCE = 0.15, 0.2
 # From this completeness on, additions leave a patch whose map can be shown as an example of a complete one.
 _REPAIRABLE = 0.6
 
@@ -36,7 +34,7 @@ class PatchLabels(BaseModel):
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredModel:
     """A model, with its thresholds set, and how it did on validation ground."""
 
     model: Model
@@ -44,113 +42,146 @@ class Scored:
 
 
 @dataclass(frozen=True)
+class LabellingPlan:
+    corrector: ScoredModel
+    # A second opinion. Without one, the corrector is asked again about the patch turned.
+    second: ScoredModel | None = None
+    # If set, the corrector repairs partial labels, and patches that are less complete stay unknown.
+    min_completeness: float | None = None
+    # Without repair: whether partial labels count in full even where they look incomplete.
+    trust_all: bool = False
+    # Classes without any label. They are taught the corrector's answers, so that they are not forgotten.
+    inherited: tuple[Kind, ...] = ()
+    # If above 0, the corrector labels unknown ground, and has this share in the targets of partial labels.
+    distillation: float = 0.0
+    heads: tuple[Head, ...] = REQUIRED_HEADS
+    settings: RefineSettings = RefineSettings()  # noqa: RUF009  (it is frozen)
+
+    def fingerprint(self) -> str:
+        models = [
+            (own.model.fingerprint(), own.validation.usual) for own in (self.corrector, self.second) if own
+        ]
+        others = {name: value for name, value in vars(self).items() if name not in ("corrector", "second")}
+        return fingerprint(models, others)
+
+
+@dataclass(frozen=True)
 class Labelling:
-    ground: Ground
+    source: LabelledPatches
     folder: Path
 
     @property
-    def targets(self) -> PatchArrays:
-        return PatchArrays(self.folder / "targets")
+    def targets(self) -> ArrayFolder:
+        return ArrayFolder(self.folder / "targets")
 
     def read(self, patch: Patch) -> PatchLabels:
-        return PatchLabels.model_validate_json(self._path(patch).read_bytes())
+        return PatchLabels.model_validate_json(self.path(patch).read_bytes())
 
-    def make(
-        self,
-        name: str,
-        strategy: Strategy,
-        settings: RefineSettings,
-        *,
-        device: str,
-        teacher: Scored | None,
-        second: Scored | None = None,
-        min_completeness: float | None = None,
-        trust_all: bool = False,
-        inherited: tuple[Kind, ...] = (),
-    ) -> None:
-        """With `min_completeness`, the teacher corrects the labels, and patches below it stay unknown."""
-        ground = self.ground
-        held_out = [patch for patch in ground.patches if patch.validation]
-        viewers = [
-            (Predictor(scored.model, device=device), scored.validation.usual)
-            for scored in (teacher, second or teacher)
-            if scored
-        ]
-
-        def sight_of(patch: Patch, viewer: int) -> Sight:
-            # The second viewer is the first, or comes from it. Shown the patch turned, it errs differently.
-            predictor, usual = viewers[viewer]
-            return look(predictor, ground.pixels.read(patch), patch.window, usual, turns=viewer)
-
-        def label(patch: Patch) -> None:
-            if self._path(patch).exists() and self.targets.has(patch):
-                return
-            given = ground.given(patch)
-            seen = sight_of(patch, 0) if min_completeness is not None or inherited else None
-            trust: dict[Kind, float] = dict.fromkeys(KINDS, 0.0)
-            correction = None
-            if teacher and seen and min_completeness is not None:
-                sight = seen.blended(sight_of(patch, 1))
-                judge = Judge(sight, seen if second else None, teacher.model.card.thresholds, settings)
-                correction = judge.correct(given, ground.kinds)
-                for kind, decided in correction.classes.items():
-                    trust[kind] = float(
-                        decided.completeness is None or decided.completeness >= min_completeness
-                    )
-                targets = corrected_targets(given, correction, sight, trust)
-            else:
-                trust |= {
-                    kind: 1.0 if trust_all else ground.first_trust(patch, kind) for kind in ground.kinds
-                }
-                targets = plain_targets(list(given.values()), patch.window, trust)
-            if seen:
-                for kind in inherited:
-                    inherit(targets, seen, kind)
-            unusable = (ground.pixels.read(patch)[..., 3] == 0) | held_out_mask(patch, held_out)
-            targets[unusable, min(WEIGHT.values()) :] = 0
-            self.targets.write(patch, targets)
-            result = PatchLabels(trust=trust, chance=_chance(targets), correction=correction)
-            write_text(self._path(patch), result.model_dump_json())
-
-        for_each_patch(name, ground.patches, label, strategy)
-
-    def known_pool(self, crops: int) -> Pool:
-        """The training patches, as often as they have something to teach."""
-        return self._pool_of(self._training_patches(), crops)
-
-    def whole_pool(self, crops: int) -> Pool:
-        """The training patches by their ground alone, trusted or not."""
-        patches = self._training_patches()
-        return Pool(patches, [self.ground.surveys[patch.key].valid_px for patch in patches], crops)
-
-    def well_mapped_pool(self, crops: int) -> Pool:
-        """Patches whose labels are complete in every class, or failing that the known ones."""
-        patches = [patch for patch in self._training_patches() if self._is_well_mapped(patch)]
-        return self._pool_of(patches or self._training_patches(), crops)
-
-    def _pool_of(self, patches: list[Patch], crops: int) -> Pool:
-        # An image has one light and one season, so a large one must not drown out many small ones.
-        siblings = Counter(patch.rank for patch in patches)
-        chances = [self.read(patch).chance / math.sqrt(siblings[patch.rank]) + 1e-9 for patch in patches]
-        return Pool(patches, chances, crops)
-
-    def _is_well_mapped(self, patch: Patch) -> bool:
-        correction = self.read(patch).correction
-        if correction is None:
-            return all(self.ground.looks_mapped(patch, kind) for kind in self.ground.kinds)
-        return all((decided.completeness or 0) >= _REPAIRABLE for decided in correction.classes.values())
-
-    def _training_patches(self) -> list[Patch]:
-        return [patch for patch in self.ground.patches if not patch.validation]
-
-    def _path(self, patch: Patch) -> Path:
+    def path(self, patch: Patch) -> Path:
         return self.folder / "patches" / f"{patch.key}.json"
 
+    def is_well_mapped(self, patch: Patch) -> bool:
+        """Whether its labels, once repaired, are complete in every class."""
+        correction = self.read(patch).correction
+        decided = correction.classes if correction else {}
+        return all(
+            (decided[kind].completeness or 0) >= _REPAIRABLE
+            if kind in decided
+            else self.source.looks_mapped(patch, kind)
+            for kind in self.source.kinds
+        )
 
-def _chance(targets: Targets) -> float:
-    known = sum(float(targets[..., WEIGHT[kind]].sum(dtype=np.int64)) for kind in KINDS) / 255
-    labelled = sum(
-        int(np.count_nonzero(targets[..., CHANNEL[kind]] & targets[..., WEIGHT[kind]] & 128))
-        for kind in KINDS
+
+def label_patches(
+    source: LabelledPatches,
+    plan: LabellingPlan,
+    *,
+    cache: Path,
+    device: torch.device,
+    phase: str,
+    strategy: Strategy,
+) -> Labelling:
+    """The folder is named for all that the targets depend on, so the same labelling is never made twice."""
+    held_out = [patch for patch in source.patches if patch.validation]
+    name = fingerprint(
+        plan.fingerprint(),
+        source.overrides.fingerprint(),
+        source.mapped_share,
+        [source.settings.min_road_width_m, source.settings.max_road_width_m],
+        [
+            (patch.key, patch.validation, *(source.completeness(patch, kind) for kind in KINDS))
+            for patch in source.patches
+        ],
     )
-    return known * (_EMPTY_CHANCE + min(1.0, 2 * labelled / max(known, 1) / _BUSY_SHARE))
+    labelling = Labelling(source, source.pixels.folder.with_name(f"labelling-{name}"))
+    first, second = (
+        PatchPredictor(scored.model, device, cache, usual=scored.validation.usual)
+        for scored in (plan.corrector, plan.second or plan.corrector)
+    )
+    # A frozen encoder is too slow to be asked twice.
+    has_second_opinion = plan.second or not plan.corrector.model.card.architecture.foundation
+
+    def label(patch: Patch) -> None:
+        if labelling.path(patch).exists() and labelling.targets.has(patch.key):
+            return
+        pixels = source.pixels.read(patch.key)
+        repaired, taught = _repaired_kinds(source, patch, plan), _taught_kinds(source, patch, plan)
+        alone = first.predict_patch(pixels, patch.window) if repaired or taught else None
+        both = alone
+        if alone and repaired and has_second_opinion:
+            both = alone.averaged(second.predict_patch(pixels, patch.window, turned=True))
+        targets, trust, correction = _targets(source, patch, plan, both, alone)
+        if alone:
+            for kind in taught:
+                distil(targets, alone.heads, kind, share=plan.distillation)
+        source.overrides.apply(targets, patch.window)
+        unusable = (pixels[..., 3] == 0) | held_out_mask(patch, held_out)
+        for kind in KINDS:
+            targets[weight_name(kind)][unusable] = 0
+        labelling.targets.write(patch.key, interleave(targets))
+        result = PatchLabels(trust=trust, chance=content_chance(targets), correction=correction)
+        write_text(labelling.path(patch), result.model_dump_json())
+
+    for_each(phase, source.patches, label, strategy)
+    return labelling
+
+
+def _repaired_kinds(source: LabelledPatches, patch: Patch, plan: LabellingPlan) -> tuple[Kind, ...]:
+    if plan.min_completeness is None:
+        return ()
+    return tuple(kind for kind in source.kinds if source.completeness(patch, kind) == "partial")
+
+
+def _taught_kinds(source: LabelledPatches, patch: Patch, plan: LabellingPlan) -> list[Kind]:
+    """The classes in whose targets the corrector's own probabilities have a part."""
+    thresholds = plan.corrector.model.card.thresholds
+    return [
+        kind
+        for kind in KINDS
+        if source.completeness(patch, kind) != "complete"
+        and (kind in plan.inherited or (plan.distillation and getattr(thresholds, kind) < 1))
+    ]
+
+
+def _targets(
+    source: LabelledPatches,
+    patch: Patch,
+    plan: LabellingPlan,
+    prediction: PatchPrediction | None,
+    alone: PatchPrediction | None,
+) -> tuple[Targets, dict[Kind, float], Correction | None]:
+    given = source.given(patch)
+    trust = {kind: float(source.completeness(patch, kind) == "complete") for kind in KINDS}
+    if prediction and (repaired := _repaired_kinds(source, patch, plan)):
+        thresholds = plan.corrector.model.card.thresholds
+        corrector = Corrector(prediction, alone if plan.second else None, thresholds, plan.settings)
+        correction = corrector.correct(given, repaired)
+        for kind, decided in correction.classes.items():
+            trust[kind] = float(
+                decided.completeness is None or decided.completeness >= (plan.min_completeness or 0)
+            )
+        return corrected_targets(given, correction, prediction, trust, plan.heads), trust, correction
+    for kind in source.kinds:
+        if source.completeness(patch, kind) == "partial":
+            trust[kind] = 1.0 if plan.trust_all else source.first_trust(patch, kind)
+    return draw_targets(list(given.values()), patch.window, trust, plan.heads), trust, None

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -13,22 +13,27 @@ from torch import nn
 from mapgen.config.training import RefineSettings, TrainingSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.geo import KINDS, Kind
-from mapgen.networks.model import Model
-from mapgen.networks.predictor import Predictor
+from mapgen.model.card import ModelCard
+from mapgen.model.folder import Model
 from mapgen.refine.cyclegan import CycleGanTask
-from mapgen.refine.export import RepairedLabels
-from mapgen.refine.ground import Ground
-from mapgen.refine.labelling import Labelling, Scored
+from mapgen.refine.datasets import cyclegan_dataset, unet_dataset
+from mapgen.refine.labelling import Labelling, LabellingPlan, ScoredModel, label_patches
+from mapgen.refine.records import round_record
+from mapgen.refine.repaired_labels import RepairedLabels
 from mapgen.refine.schedule import RoundPlan, best_round, plan_rounds, reason_to_stop
-from mapgen.refine.sight import look
-from mapgen.refine.validation import Validation, validate
+from mapgen.refine.scoring import log_subset_scores, validation_cases
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import write_text
-from mapgen.store.history import LabelCounts, RoundRecord
-from mapgen.training.batches import Batches, Pool
+from mapgen.store.history import RoundRecord
+from mapgen.training.batches import BatchLoader
 from mapgen.training.checkpoint import saved_network
-from mapgen.training.loop import train
-from mapgen.training.task import UNetTask
+from mapgen.training.dataset import PatchDataset
+from mapgen.training.fit import fit
+from mapgen.training.labelled_patches import LabelledPatches
+from mapgen.training.prediction import PatchPredictor
+from mapgen.training.start import StartingModels
+from mapgen.training.task import SegmentationTask, TaskFactory
+from mapgen.training.validation import Validation, validate
 
 log = logging.getLogger(__name__)
 
@@ -48,33 +53,33 @@ class Refined:
 class _Round:
     plan: RoundPlan
     labelling: Labelling
-    unet: Scored
-    cyclegan: Scored | None
+    unet: ScoredModel
+    cyclegan: ScoredModel | None
+    # The model that judges the labels after this round.
+    corrector: ScoredModel
 
 
 @dataclass(frozen=True)
-class Loop:
-    ground: Ground
+class RepairLoop:
+    source: LabelledPatches
     folder: Path
+    cache: Path
     training: TrainingSettings
     refine: RefineSettings
     strategy: Strategy
     device: torch.device
-    start: Model
-    from_model: bool
+    models: StartingModels
 
     def run(self) -> Refined:
         rounds: list[_Round] = []
         records: list[RoundRecord] = []
         reason = None
-        knows_all = self.from_model and all(
-            getattr(self.start.card.thresholds, kind) < 1 for kind in self.ground.kinds
-        )
-        for plan in plan_rounds(self.training, self.refine, from_model=knows_all):
+        for plan in self._plans():
             started = time.monotonic()
             rounds.append(self._round(plan, rounds[-1] if rounds else None))
             records.append(self._record(rounds[-1], time.monotonic() - started))
             log.info("Round %d scored %.3f on validation ground.", plan.number, records[-1].score)
+            log_subset_scores(rounds[-1].unet.validation)
             if reason := reason_to_stop([record.score for record in records]):
                 break
         best = best_round([record.score for record in records])
@@ -87,106 +92,125 @@ class Loop:
         )
         return self._with_final_labels(refined, rounds) if self.training.rounds else refined
 
+    def _plans(self) -> list[RoundPlan]:
+        models, refine = self.models, self.refine
+        corrector = models.teacher or models.original
+        knows_all = corrector is not None and all(
+            getattr(corrector.card.thresholds, kind) < 1 for kind in self.source.kinds
+        )
+        if models.start.card.architecture.foundation:  # generated images have no cached features
+            refine = refine.model_copy(update={"cyclegan": False})
+        fine_tuning = knows_all and models.start == models.original
+        return plan_rounds(self.training, refine, has_corrector=knows_all, fine_tuning=fine_tuning)
+
     def _round(self, plan: RoundPlan, previous: _Round | None) -> _Round:
         folder, name = self._folder_of(plan.number), f"Round {plan.number}"
-        teacher = previous.unet if previous else Scored(self.start, Validation())
-        if not previous and plan.min_completeness is not None:
+        if previous:
+            student, corrector = previous.unet, previous.corrector
+        else:
             # The starting model competes as it is, with its own thresholds.
-            teacher = Scored(self.start, self._score(self.start.network, folder / "start.json").validation)
-            return _Round(
-                plan, self._label(name, folder, teacher, None, plan.min_completeness), teacher, None
+            repairs = plan.min_completeness is not None
+            student = self._as_given(self.models.start, repairs)
+            corrector = self._as_given(
+                self.models.teacher or self.models.original or self.models.start, repairs
             )
+            if repairs:
+                return _Round(
+                    plan, self._label(name, corrector, None, plan.min_completeness), student, None, corrector
+                )
         cyclegan = self._train_cyclegan(plan, previous) if previous and plan.cyclegan_steps else None
-        labelling = self._label(name, folder, teacher, cyclegan, plan.min_completeness)
-        # The generator is the teacher trained on, so going on from it wastes none of the CycleGAN's steps.
-        student = cyclegan or teacher
-        task = UNetTask(student.model.copy().network, self.device, learning_rate=plan.learning_rate)
+        labelling = self._label(name, corrector, cyclegan, plan.min_completeness)
+        # The generator is the last U-Net trained on, so going on from it wastes none of the CycleGAN's steps.
+        model = (cyclegan or student).model
         if plan.unet_steps:
-            batches = self._batches(labelling, labelling.known_pool(self.training.batch_size))
-            checkpoint = folder / "unet.safetensors"
-            train(
-                task,
-                batches,
-                self.strategy,
-                phase=f"{name} U-Net",
-                steps=plan.unet_steps,
-                checkpoint=checkpoint,
+            dataset = unet_dataset(
+                labelling, model, cache=self.cache, device=self.device, phase=name, strategy=self.strategy
             )
-        return _Round(plan, labelling, self._score(task.networks["unet"], folder / "unet.json"), cyclegan)
+            self.strategy.once(f"{name} dataset", lambda: dataset.save(labelling.folder / "dataset.json"))
+            task = partial(SegmentationTask, learning_rate=plan.learning_rate)
+            model = self._fit(
+                dataset, model, task, f"{name} U-Net", plan.unet_steps, folder / "unet.safetensors"
+            )
+        unet = self._calibrated(model, folder / "unet.json")
+        return _Round(plan, labelling, unet, cyclegan, corrector if self.models.teacher else unet)
 
-    def _train_cyclegan(self, plan: RoundPlan, previous: _Round) -> Scored:
+    def _train_cyclegan(self, plan: RoundPlan, previous: _Round) -> ScoredModel:
         folder, labelling = self._folder_of(plan.number), previous.labelling
         # A step runs the image-to-map generator twice, so it takes fewer crops to cost about the same.
         real_maps, others = max(1, self.training.batch_size // 4), max(1, self.training.batch_size // 2)
-        torch.manual_seed(self.training.seed + plan.number)
-        task = CycleGanTask(
-            previous.unet.model.network, self.device, learning_rate=plan.learning_rate, real_maps=real_maps
-        )
-        if previous.cyclegan:
-            earlier = self._folder_of(previous.plan.number) / "cyclegan.safetensors"
-            for name in task.networks.keys() - {"to_map"}:
-                task.networks[name].load_state_dict(saved_network(earlier, name))
-        batches = self._batches(
-            labelling, labelling.whole_pool(others), labelling.well_mapped_pool(real_maps)
-        )
+        tasks: list[CycleGanTask] = []
+
+        def new_task(unet: nn.Module, card: ModelCard, device: torch.device) -> CycleGanTask:
+            torch.manual_seed(self.training.seed + plan.number)
+            task = CycleGanTask(unet, card, device, learning_rate=plan.learning_rate, real_maps=real_maps)
+            if previous.cyclegan:
+                earlier = self._folder_of(previous.plan.number) / "cyclegan.safetensors"
+                for name in task.networks.keys() - {"to_map"}:
+                    task.networks[name].load_state_dict(saved_network(earlier, name))
+            tasks.append(task)
+            return task
+
+        dataset = cyclegan_dataset(labelling, others=others, real_maps=real_maps)
         phase, checkpoint = f"Round {plan.number} CycleGAN", folder / "cyclegan.safetensors"
-        train(task, batches, self.strategy, phase=phase, steps=plan.cyclegan_steps, checkpoint=checkpoint)
+        model = self._fit(dataset, previous.unet.model, new_task, phase, plan.cyclegan_steps, checkpoint)
 
         def save_translations(path: Path) -> None:
-            examples = self._batches(labelling, labelling.well_mapped_pool(4))
-            examples = replace(examples, settings=self.training.model_copy(update={"augmentation": 0}))
-            task.save_translations(
-                examples.on_device(examples.crops([0]), self.device), self.start.card, path
-            )
+            plain = self.training.model_copy(update={"augmentation": 0})
+            examples = BatchLoader(cyclegan_dataset(labelling, others=0, real_maps=4), model.card, plain)
+            tasks[0].save_translations(examples.on_device(examples.crops([0]), self.device), path)
 
         self._ensure(folder / "translations.npz", save_translations)
-        return self._score(task.networks["to_map"], folder / "cyclegan.json")
+        return self._calibrated(model, folder / "cyclegan.json")
+
+    def _fit(
+        self, dataset: PatchDataset, model: Model, task: TaskFactory, phase: str, steps: int, checkpoint: Path
+    ) -> Model:
+        where = partial(fit, settings=self.training, strategy=self.strategy, device=self.device)
+        return where(dataset, model, task, steps=steps, checkpoint=checkpoint, phase=phase)
 
     def _label(
-        self,
-        name: str,
-        folder: Path,
-        teacher: Scored,
-        cyclegan: Scored | None,
-        min_completeness: float | None,
+        self, name: str, corrector: ScoredModel, second: ScoredModel | None, min_completeness: float | None
     ) -> Labelling:
-        labelling = Labelling(self.ground, folder)
-        labelling.make(
-            f"{name} labels",
-            self.strategy,
-            self.refine,
-            device=str(self.device),
-            teacher=teacher,
-            second=cyclegan,
-            min_completeness=min_completeness,
+        plan = LabellingPlan(
+            corrector,
+            second,
+            min_completeness,
             trust_all=not self.training.rounds,
-            inherited=self._unlabelled() if self.from_model else (),
+            inherited=self._unlabelled_kinds() if self.models.original else (),
+            distillation=self.training.distillation if self.models.teacher else 0,
+            heads=self.models.start.card.heads,
+            settings=self.refine,
         )
-        return labelling
+        phase = f"{name} labels"
+        return label_patches(
+            self.source, plan, cache=self.cache, device=self.device, phase=phase, strategy=self.strategy
+        )
 
-    def _score(self, network: nn.Module, path: Path) -> Scored:
-        ground, card = self.ground, self.start.card
-
+    def _validate(self, model: Model, path: Path) -> Validation:
         def write(path: Path) -> None:
-            predictor, usual = Predictor(Model(card, network), device=str(self.device)), Validation().usual
-            cases = (
-                (
-                    look(predictor, ground.pixels.read(patch), patch.window, usual),
-                    list(ground.given(patch).values()),
-                    kinds,
-                )
-                for patch, kinds in ground.validation_cases()
-            )
-            write_text(path, validate(cases, max_shift_m=self.refine.max_shift_m).model_dump_json())
+            predictor = PatchPredictor(model, self.device, self.cache)
+            cases = validation_cases(self.source, predictor, max_shift_m=self.refine.max_shift_m)
+            write_text(path, validate(cases).model_dump_json())
 
-        validation = Validation.model_validate_json(self._ensure(path, write).read_bytes())
+        return Validation.model_validate_json(self._ensure(path, write).read_bytes())
+
+    def _as_given(self, model: Model, validated: bool) -> ScoredModel:
+        path = self._folder_of(0) / f"given-{model.fingerprint()}.json"
+        return ScoredModel(model, self._validate(model, path) if validated else Validation())
+
+    def _calibrated(self, model: Model, path: Path) -> ScoredModel:
+        """With the thresholds that do best on validation ground."""
+        validation = self._validate(model, path)
         chosen: dict[str, float] = {kind: scores.threshold for kind, scores in validation.classes.items()}
         if "building" in validation.classes:
             chosen["usual_building"] = round(validation.usual["building"], 3)
-        if not self.from_model:
-            chosen |= dict.fromkeys(self._unlabelled(), 1.0)
-        thresholds = card.thresholds.model_copy(update=chosen)
-        return Scored(Model(card.model_copy(update={"thresholds": thresholds}), network), validation)
+        teacher = self.models.teacher if self.training.distillation else None
+        for kind in self._unlabelled_kinds():
+            taught_by = teacher or self.models.original
+            chosen[kind] = getattr(taught_by.card.thresholds, kind) if taught_by else 1.0
+        return ScoredModel(
+            model.with_card(thresholds=model.card.thresholds.model_copy(update=chosen)), validation
+        )
 
     def _record(self, done: _Round, seconds: float) -> RoundRecord:
         plan, folder = done.plan, self._folder_of(done.plan.number)
@@ -195,31 +219,9 @@ class Loop:
             labels = FeatureFile.write(
                 folder / "labels.db", RepairedLabels(done.labelling, plan.number).features()
             )
-            sources = Counter((label.kind, label.properties["source"]) for label in labels.read())
-            patches = [done.labelling.read(patch) for patch in self.ground.patches]
-            decided = [
-                part for patch in patches if patch.correction for part in patch.correction.classes.values()
-            ]
-            scores = done.unet.validation.classes
-            second = done.cyclegan.validation.classes.get("building") if done.cyclegan else None
-            changed = sum(part.changed for part in decided) / max(1, sum(part.decisions for part in decided))
-            record = RoundRecord(
-                round=plan.number,
-                steps=plan.unet_steps + plan.cyclegan_steps,
-                seconds=seconds,
-                iou={kind: scores[kind].iou if kind in scores else None for kind in KINDS},
-                score=done.unet.validation.score,
-                counts={
-                    kind: LabelCounts(
-                        **{source: sources[kind, source] for source in LabelCounts.model_fields}
-                    )
-                    for kind in KINDS
-                },
-                trusted_share={
-                    kind: sum(patch.trust[kind] == 1 for patch in patches) / len(patches) for kind in KINDS
-                },
-                cyclegan_iou=second.iou if second else None,
-                cyclegan_changed_share=changed if done.cyclegan else None,
+            cyclegan = done.cyclegan.validation if done.cyclegan else None
+            record = round_record(
+                plan, done.labelling, labels, unet=done.unet.validation, cyclegan=cyclegan, seconds=seconds
             )
             write_text(path, record.model_dump_json())
 
@@ -228,7 +230,7 @@ class Loop:
     def _with_final_labels(self, refined: Refined, rounds: list[_Round]) -> Refined:
         """The best model has not yet been asked about the labels, and it is the best judge of them."""
         best, folder = rounds[refined.best_round], self.folder / "final"
-        labelling = self._label("Final", folder, best.unet, None, best.plan.min_completeness or 0.0)
+        labelling = self._label("Final", best.corrector, None, best.plan.min_completeness or 0.0)
 
         def write(path: Path) -> None:
             labels = RepairedLabels(labelling, refined.best_round)
@@ -252,11 +254,8 @@ class Loop:
         )
         return path
 
-    def _batches(self, labelling: Labelling, *pools: Pool) -> Batches:
-        return Batches(pools, self.ground.pixels, labelling.targets, self.start.card, self.training)
-
-    def _unlabelled(self) -> tuple[Kind, ...]:
-        return tuple(kind for kind in KINDS if kind not in self.ground.kinds)
+    def _unlabelled_kinds(self) -> tuple[Kind, ...]:
+        return tuple(kind for kind in KINDS if kind not in self.source.kinds)
 
     def _folder_of(self, number: int) -> Path:
         return self.folder / f"round-{number}"

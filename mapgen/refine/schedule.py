@@ -23,11 +23,13 @@ class RoundPlan:
     min_completeness: float | None
 
 
-def plan_rounds(training: TrainingSettings, refine: RefineSettings, *, from_model: bool) -> list[RoundPlan]:
+def plan_rounds(
+    training: TrainingSettings, refine: RefineSettings, *, has_corrector: bool, fine_tuning: bool
+) -> list[RoundPlan]:
     """Round 0 and the rounds of repair, whose steps add up to `training.steps`."""
     rounds = training.rounds
     # A trained model can correct the labels at once, and uncorrected ones would only make it worse.
-    first_share = 0.0 if from_model and rounds else _FIRST_ROUND_SHARE
+    first_share = 0.0 if has_corrector and rounds else _FIRST_ROUND_SHARE
     ends = [
         round(training.steps * (first_share + number) / (first_share + rounds))
         for number in range(rounds + 1)
@@ -37,11 +39,11 @@ def plan_rounds(training: TrainingSettings, refine: RefineSettings, *, from_mode
         cyclegan_steps = int((end - start) * refine.cyclegan_step_share) if number and refine.cyclegan else 0
         rate = (
             training.learning_rate
-            * (_FINE_TUNING_RATE if from_model else 1)
+            * (_FINE_TUNING_RATE if fine_tuning else 1)
             * (1 - 0.7 * start / training.steps)
         )
         completeness = (
-            _FIRST_MIN_COMPLETENESS * min(1, (rounds - number) / max(1, rounds - 1))
+            _FIRST_MIN_COMPLETENESS * min(1, (rounds - max(1, number)) / max(1, rounds - 1))
             if number or not first_share
             else None
         )

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from mapgen.config.service import MAX_ZOOM
 from mapgen.geo import Bounds
-from mapgen.networks.card import ModelCard
+from mapgen.model.card import ModelCard
 from mapgen.service.encoding import TILE_COLOURS
 from mapgen.service.source import MapInfo
 from mapgen.service.state import Service

@@ -8,10 +8,10 @@ from mapgen.config.recipe import Recipe
 from mapgen.config.service import ServiceSettings
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
+from mapgen.inference.backends import open_predictor
 from mapgen.inference.mapper import Mapper
-from mapgen.networks.card import ModelCard
-from mapgen.networks.model import CARD_FILE, load_model
-from mapgen.networks.predictor import Predictor
+from mapgen.model.card import ModelCard
+from mapgen.model.folder import CARD_FILE, load_model
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.service.cache import TileCache
 from mapgen.service.finished import FinishedMap
@@ -69,7 +69,7 @@ def open_service(folder: Path | None, recipe: Recipe, settings: ServiceSettings)
         imagery = imagery or _imagery_of(run.map, bands=bands if isinstance(bands, str) else None)
         if model_folder is None and (folder / "model" / CARD_FILE).is_file():
             model_folder = folder / "model"
-    mapper = Mapper(Predictor(load_model(model_folder), quality=recipe.mapping.quality), recipe.mapping)
+    mapper = Mapper(open_predictor(load_model(model_folder), quality=recipe.mapping.quality), recipe.mapping)
     cache_bytes = settings.cache_mb * 10**6
     if source is None and imagery is not None:
         cache_bytes //= 2

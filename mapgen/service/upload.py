@@ -15,7 +15,7 @@ from starlette.types import Message, Receive
 from mapgen.config.service import ServiceSettings
 from mapgen.errors import InputError, LimitError, SourceError
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
-from mapgen.networks.card import ModelCard
+from mapgen.model.card import ModelCard
 from mapgen.service.encoding import GEOJSON_TYPE, feature_collection
 from mapgen.service.error_replies import error_responses
 from mapgen.service.schemas import FEATURE_COLLECTION, UPLOAD_FORM

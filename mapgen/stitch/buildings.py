@@ -10,7 +10,7 @@ from mapgen.geo import Feature, Window
 from mapgen.imagery.footprints import enclose
 from mapgen.inference.features import building_features
 from mapgen.inference.fragments import Fragment
-from mapgen.networks.card import Thresholds
+from mapgen.model.card import Thresholds
 from mapgen.vectorize.arrays import components
 from mapgen.vectorize.buildings import find_footprints
 

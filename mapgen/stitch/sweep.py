@@ -17,7 +17,7 @@ from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.fragments import Fragment
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CellResult, WindowResult
-from mapgen.networks.card import ModelCard
+from mapgen.model.card import ModelCard
 from mapgen.stitch.buildings import join_fragments
 from mapgen.stitch.roads import RoadNetwork
 from mapgen.stitch.zones import ZoneEdgeBuildings

@@ -7,18 +7,18 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-Bytes = NDArray[np.uint8]
+from mapgen.training.arrays import Bytes
 
 # Crops may hang over the side of a patch, so that the model learns what the end of the imagery looks like.
 _OVERHANG_PX = 10
 
 
-def random_view(
+def random_affine(
     shape: tuple[int, int], crop_px: int, strength: float, random: Generator
 ) -> NDArray[np.float64]:
     """The affine map from a crop's pixels to a patch's: a turn, a mirror, a scale and a place."""
     angle, scale = random.integers(4) * math.pi / 2, 1.0
-    # The other views keep their pixels as sharp as those that the model will be given.
+    # The other crops keep their pixels as sharp as those that the model will be given.
     resampled = random.random() < 0.75 * strength
     if resampled:
         angle += random.uniform(-math.pi / 4, math.pi / 4)
@@ -32,16 +32,16 @@ def random_view(
     return np.column_stack([linear, offset if resampled else offset.round()])
 
 
-def crop(array: Bytes, view: NDArray[np.float64], crop_px: int) -> Bytes:
-    """An (H, W, C) array as the view sees it. What lies outside it is zero."""
+def warp(array: Bytes, affine: NDArray[np.float64], crop_px: int) -> Bytes:
+    """A square crop of an (H, W, C) array. What lies outside the array is zero."""
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     # OpenCV warps at most four channels at a time.
     groups = [np.ascontiguousarray(array[..., first : first + 4]) for first in range(0, array.shape[2], 4)]
-    return np.dstack([cv2.warpAffine(group, view, (crop_px, crop_px), flags=flags) for group in groups])
+    return np.dstack([cv2.warpAffine(group, affine, (crop_px, crop_px), flags=flags) for group in groups])
 
 
 def relight(rgb: Bytes, strength: float, random: Generator) -> Bytes:
-    """Another exposure, colour cast, haze, sharpness and shade."""
+    """Another exposure, colour cast, haze, sharpness, resolution and shade."""
 
     def factor(spread: float, size: int | None = None) -> NDArray[np.float32]:
         return np.exp(random.normal(0, spread * strength, size), dtype=np.float32)
@@ -58,8 +58,11 @@ def relight(rgb: Bytes, strength: float, random: Generator) -> Bytes:
     if sometimes(0.4):
         blurred = cv2.GaussianBlur(image, (0, 0), random.uniform(0.5, 1.1))
         image += (blurred - image) * (1 if random.random() < 0.7 else -0.7)
+    if sometimes(0.25):
+        image = _coarser(image, random.uniform(1.4, 1.9))
     saturation = factor(0.3)
-    mix = (saturation * np.eye(3) + (1 - saturation) / 3) * (factor(0.06, 3) * factor(0.15))[:, None]
+    exposure = factor(0.15) * (random.uniform(0.5, 0.8) if sometimes(0.1) else 1)
+    mix = (saturation * np.eye(3) + (1 - saturation) / 3) * (factor(0.06, 3) * exposure)[:, None]
     contrast = factor(0.25)
     haze = random.uniform(0, 0.35) if sometimes(0.25) else 0.0
     offset = (1 - haze) * (1 - contrast) * image.mean() + haze * 0.75 * factor(0.06, 3)
@@ -67,3 +70,10 @@ def relight(rgb: Bytes, strength: float, random: Generator) -> Bytes:
     if sometimes(0.2):
         mixed = mixed + random.standard_normal(mixed.shape, np.float32) * random.uniform(0, 0.03)
     return np.asarray(np.clip(mixed, 0, 1) ** factor(0.15) * 255 + 0.5, np.uint8)
+
+
+def _coarser(image: NDArray[np.float32], factor: float) -> NDArray[np.float32]:
+    """As imagery with larger pixels looks on the model's grid, such as NAIP at 1 m on 0.6 m."""
+    height, width, _ = image.shape
+    small = cv2.resize(image, (round(width / factor), round(height / factor)), interpolation=cv2.INTER_AREA)
+    return np.asarray(cv2.resize(small, (width, height), interpolation=cv2.INTER_CUBIC), np.float32)

@@ -5,20 +5,23 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
+from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mapgen.config.training import TrainingSettings
-from mapgen.networks.card import ModelCard
-from mapgen.networks.predictor import normalise
-from mapgen.training.augment import Bytes, crop, random_view, relight
-from mapgen.training.patches import Patch, PatchArrays
-
-# A patch's targets are the network's three channels, then a weight for buildings and one for roads.
-BUILDING_WEIGHT, ROAD_WEIGHT = 3, 4
-TARGET_CHANNELS = 5
+from mapgen.model.card import ModelCard
+from mapgen.model.heads import orientation_matrix
+from mapgen.networks.dinov2 import FEATURE_STRIDE_PX
+from mapgen.networks.tensors import normalise
+from mapgen.training.arrays import ArrayFolder, Bytes, as_channels, with_fields
+from mapgen.training.augment import random_affine, relight, warp
+from mapgen.training.dataset import PatchDataset, Sample, weight_name
+from mapgen.training.variants import orient
 
 _GPU_READERS = 8
 
@@ -29,26 +32,25 @@ class Batch:
 
     pixels: Tensor
     valid: Tensor
-    targets: Tensor
-    weights: Tensor
+    # By the name of their head, and by class.
+    targets: dict[str, Tensor]
+    weights: dict[str, Tensor]
+    # Of a frozen encoder, at its own scale.
+    features: Tensor | None = None
 
 
-@dataclass(frozen=True)
-class Pool:
-    """Patches that supply some of the crops of each batch."""
-
-    patches: Sequence[Patch]
-    chances: Sequence[float]
-    crops: int
+class Crop(NamedTuple):
+    pixels: Bytes
+    targets: NDArray[np.void]
+    features: NDArray[np.float16] | None = None
 
 
-@dataclass(frozen=True)
-class Batches:
-    pools: Sequence[Pool]
-    pixels: PatchArrays
-    targets: PatchArrays
-    card: ModelCard
-    settings: TrainingSettings
+class BatchLoader:
+    def __init__(self, dataset: PatchDataset, card: ModelCard, settings: TrainingSettings) -> None:
+        self._dataset, self._card, self._settings = dataset, card, settings
+        self._pixels, self._targets = ArrayFolder(dataset.pixels), ArrayFolder(dataset.targets)
+        chances = [np.array([sample.chance for sample in pool.samples]) for pool in dataset.pools]
+        self._chances = [values / values.sum() for values in chances]
 
     def stream(self, seed: Sequence[int], first: int, device: torch.device) -> Generator[Batch]:
         """Each batch depends on the seed and its number alone, so a resumed run sees the same ones."""
@@ -61,30 +63,78 @@ class Batches:
                 ahead.append(executor.submit(self.crops, [*seed, next(numbers)]))
                 yield self.on_device(crops, device)
 
-    def crops(self, seed: Sequence[int]) -> Bytes:
+    def crops(self, seed: Sequence[int]) -> list[Crop]:
         random = np.random.default_rng(seed)
         picks = [
-            pool.patches[index]
-            for pool in self.pools
-            for index in random.choice(
-                len(pool.patches), pool.crops, p=np.divide(pool.chances, sum(pool.chances))
-            )
+            pool.samples[index]
+            for pool, chances in zip(self._dataset.pools, self._chances, strict=True)
+            for index in random.choice(len(chances), pool.crops, p=chances)
         ]
-        return np.stack([self._crop(patch, random) for patch in picks])
+        return [(self._variant_crop if pick.variant_key else self._crop)(pick, random) for pick in picks]
 
-    def on_device(self, crops: Bytes, device: torch.device) -> Batch:
-        tensor = torch.from_numpy(crops)
-        if device.type == "cuda":
-            tensor = tensor.pin_memory()
-        tensor = tensor.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
-        valid = tensor[:, 3] == 255
-        labels = tensor[:, 4:].contiguous() / 255
-        weights = labels[:, [BUILDING_WEIGHT, BUILDING_WEIGHT, ROAD_WEIGHT]] * valid[:, None]
-        return Batch(normalise(tensor[:, :3], valid, self.card), valid[:, None], labels[:, :3], weights)
+    def on_device(self, crops: Sequence[Crop], device: torch.device) -> Batch:
+        def upload(arrays: Sequence[NDArray[Any]]) -> Tensor:
+            tensor = torch.from_numpy(np.stack([np.atleast_3d(array) for array in arrays]))
+            if device.type == "cuda":
+                tensor = tensor.pin_memory()
+            return tensor.to(device, non_blocking=device.type == "cuda").permute(0, 3, 1, 2)
 
-    def _crop(self, patch: Patch, random: np.random.Generator) -> Bytes:
-        size, strength = self.settings.crop_px, self.settings.augmentation
-        view = random_view(patch.window.shape, size, strength, random)
-        pixels = crop(self.pixels.read(patch), view, size)
-        pixels[..., :3] = relight(pixels[..., :3], strength, random)
-        return np.dstack([pixels, crop(self.targets.read(patch), view, size)])
+        def target(name: str, scale: float, offset: float = 0) -> Tensor:
+            return (upload([crop.targets[name] for crop in crops]).contiguous() - offset) / scale
+
+        pixels, heads = upload([crop.pixels for crop in crops]), self._card.heads
+        valid = pixels[:, 3:] == 255
+        features = [crop.features for crop in crops if crop.features is not None]
+        return Batch(
+            normalise(pixels[:, :3], valid[:, 0], self._card),
+            valid,
+            {head.name: target(head.name, *head.byte_scale) for head in heads},
+            {kind: target(weight_name(kind), 255) * valid for kind in {head.kind for head in heads}},
+            upload(features).float() if features else None,
+        )
+
+    def _crop(self, sample: Sample, random: np.random.Generator) -> Crop:
+        size, targets = self._settings.crop_px, self._targets.read(sample.key)
+        affine = random_affine(
+            (targets.shape[0], targets.shape[1]), size, self._settings.augmentation, random
+        )
+        pixels = self._relit(warp(self._pixels.read(sample.key), affine, size), random)
+        cropped = with_fields(warp(as_channels(targets), affine, size), targets.dtype)
+        return Crop(pixels, self._turned(cropped, affine[:, :2]))
+
+    def _variant_crop(self, sample: Sample, random: np.random.Generator) -> Crop:
+        """Cached features cannot be turned or scaled, so the crop lies on their grid."""
+        assert sample.variant_key
+        assert self._dataset.features
+        features = ArrayFolder(self._dataset.features).read(sample.variant_key)
+        side = self._settings.crop_px // FEATURE_STRIDE_PX
+        # Drawn from a wider range and clipped, so that the sides are seen nearly as often as the middle.
+        slack = np.maximum(np.array(features.shape[:2]) - side, 0)
+        corner = random.integers(-(side // 4), slack + side // 4, endpoint=True).clip(0, slack)
+
+        def cut(array: NDArray[Any], scale: int) -> NDArray[Any]:
+            (top, left), size = corner * scale, side * scale
+            part = array[top : top + size, left : left + size]
+            return np.pad(part, ((0, size - part.shape[0]), (0, size - part.shape[1]), (0, 0)))
+
+        targets = self._targets.read(sample.key)
+        cropped = cut(orient(as_channels(targets), sample.orientation), FEATURE_STRIDE_PX)
+        to_patch = orientation_matrix(sample.orientation % 4, mirrored=sample.orientation >= 4)
+        return Crop(
+            self._relit(cut(self._pixels.read(sample.variant_key), FEATURE_STRIDE_PX), random),
+            self._turned(with_fields(cropped, targets.dtype), to_patch),
+            cut(features, 1),
+        )
+
+    def _relit(self, pixels: Bytes, random: np.random.Generator) -> Bytes:
+        pixels[..., :3] = relight(pixels[..., :3], self._settings.augmentation, random)
+        return pixels
+
+    def _turned(self, targets: NDArray[np.void], to_patch: NDArray[np.float64]) -> NDArray[np.void]:
+        """Turn the values of directions as their places were turned."""
+        for head in self._card.heads:
+            if head.rotation_order:
+                matrix, zero = head.channel_matrix(np.linalg.inv(to_patch)), head.byte_scale[1]
+                affine = np.column_stack([matrix, zero * (1 - matrix.sum(axis=1))])
+                targets[head.name] = cv2.transform(np.ascontiguousarray(targets[head.name]), affine)
+        return targets

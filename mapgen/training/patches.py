@@ -1,21 +1,19 @@
-"""The ground that training sees: patches of single images, split by ground and cached on disk."""
+"""Cutting single images into patches, and splitting those into training and validation ground."""
 
 import math
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import astuple, dataclass, replace
 from itertools import islice, pairwise
-from pathlib import Path
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from mapgen.config.training import TrainingSettings
 from mapgen.geo import Grid, Window, zone_of, zone_strip
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.store.files import atomic
+from mapgen.store.files import fingerprint
 
 CORE_PX = 320
 # Wide enough to hold the rest of a house whose middle lies in the core.
@@ -28,30 +26,41 @@ _MIN_SIDE_PX = 16
 class Patch:
     """The cores of an image's patches tile it. A window adds a margin where the image goes on."""
 
+    # Changes when its pixels do.
+    key: str
     image: Image
     # The image's place in the order in which images win a pixel.
     rank: int
     core: Window
     window: Window
+    subset: str = ""
     validation: bool = False
 
-    @property
-    def key(self) -> str:
-        return f"{self.rank}_{self.core.key}"
 
+def choose_patches(
+    mosaic: Mosaic,
+    resolution_m: float,
+    *,
+    max_patches: int,
+    images: Container[Image] | None = None,
+    is_preferred: Callable[[Patch], bool] | None = None,
+) -> list[Patch]:
+    """All patches, or past `max_patches` an equal number from each image, scattered over it.
 
-def choose_patches(mosaic: Mosaic, resolution_m: float, settings: TrainingSettings) -> list[Patch]:
-    """All patches, or past `max_patches` an equal number from each image, scattered over it."""
-    images = sorted(enumerate(mosaic.images), key=lambda item: _scatter(item[1].id))
-    streams = [_patches_of(mosaic, image, rank, resolution_m) for rank, image in images]
+    They come in the order of choice, so the start of the list is an even sample too.
+    """
+    ranked = sorted(enumerate(mosaic.images), key=lambda item: _scatter(item[1].id))
+    streams = [
+        _preferred_first(_patches_of(mosaic, image, rank, resolution_m), is_preferred)
+        for rank, image in ranked
+        if images is None or image in images
+    ]
     chosen: list[Patch] = []
-    while streams and len(chosen) < settings.max_patches:
-        turn = list(
-            islice(((stream, next(stream, None)) for stream in streams), settings.max_patches - len(chosen))
-        )
+    while streams and len(chosen) < max_patches:
+        turn = list(islice(((stream, next(stream, None)) for stream in streams), max_patches - len(chosen)))
         chosen += [patch for _, patch in turn if patch]
         streams = streams[len(turn) :] + [stream for stream, patch in turn if patch]
-    return sorted(chosen, key=lambda patch: patch.key)
+    return chosen
 
 
 def split_by_ground(patches: Sequence[Patch], labelled: Sequence[bool], share: float) -> list[Patch]:
@@ -81,36 +90,29 @@ def held_out_mask(patch: Patch, validation: Sequence[Patch]) -> NDArray[np.bool_
     return mask
 
 
-@dataclass(frozen=True)
-class PatchArrays:
-    """One array for each patch, mapped from disk so that memory does not grow with their number."""
-
-    folder: Path
-
-    def has(self, patch: Patch) -> bool:
-        return self._path(patch).exists()
-
-    def read(self, patch: Patch) -> NDArray[np.uint8]:
-        return np.asarray(np.load(self._path(patch), mmap_mode="r"))
-
-    def write(self, patch: Patch, array: NDArray[np.uint8]) -> None:
-        with atomic(self._path(patch)) as draft:
-            np.save(draft, np.ascontiguousarray(array))
-
-    def _path(self, patch: Patch) -> Path:
-        return self.folder / f"{patch.key}.npy"
-
-
 def read_pixels(mosaic: Mosaic, patch: Patch) -> NDArray[np.uint8]:
     """Red, green, blue, and 255 where the image is valid, as (H, W, 4)."""
     pixels = mosaic.read(patch.window, image=patch.image)
     return np.dstack([*pixels.rgb, pixels.valid.astype(np.uint8) * 255])
 
 
+def _preferred_first(
+    patches: Iterator[Patch], is_preferred: Callable[[Patch], bool] | None
+) -> Iterator[Patch]:
+    others = []
+    for patch in patches:
+        if is_preferred is None or is_preferred(patch):
+            yield patch
+        else:
+            others.append(patch)
+    yield from others
+
+
 def _patches_of(mosaic: Mosaic, image: Image, rank: int, resolution_m: float) -> Iterator[Patch]:
     ground = image.footprint if mosaic.area is None else shapely.intersection(image.footprint, mosaic.area)
     if ground.is_empty:
         return
+    identity = image.id, mosaic.source.identity(image), mosaic.source.bands
     west, _, east, _ = ground.bounds
     for zone in range(zone_of(west), zone_of(east) + 1):
         grid, part = Grid(zone, resolution_m), shapely.intersection(ground, zone_strip(zone))
@@ -127,7 +129,8 @@ def _patches_of(mosaic: Mosaic, image: Image, rank: int, resolution_m: float) ->
         ]
         for core in sorted(cores, key=lambda core: _scatter(core.key)):
             if part_m.intersects(shapely.box(*core.bounds_m)):
-                yield Patch(image, rank, core, core.expand(MARGIN_PX).intersection(extent) or core)
+                window = core.expand(MARGIN_PX).intersection(extent) or core
+                yield Patch(fingerprint(identity, astuple(window)), image, rank, core, window)
 
 
 def _even_spans(start: int, length: int) -> Iterator[tuple[int, int]]:

@@ -1,6 +1,6 @@
-"""What the training loop asks of a task, and the U-Net's answer."""
+"""What `fit` asks of a task, and the task of segmentation."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
 import torch
@@ -9,30 +9,42 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from mapgen.distributed.strategy import Strategy
+from mapgen.model.card import ModelCard
+from mapgen.model.heads import BUILDING, EDGE, Head
 from mapgen.networks.device import fast_dtype
+from mapgen.networks.tensors import run_heads
 from mapgen.training.batches import Batch
 from mapgen.training.optimiser import unet_optimisers
+
+_DIRECTION_LOSS_WEIGHT = 0.15
 
 
 class Task(Protocol):
     networks: nn.ModuleDict
     optimisers: list[Optimizer]
-    device: torch.device
+    # The one of `networks` that is the model's.
+    network: nn.Module
 
     def step(self, batch: Batch, strategy: Strategy) -> Tensor:
         """Learn from one batch, and return the loss."""
 
 
-class UNetTask:
-    def __init__(self, network: nn.Module, device: torch.device, *, learning_rate: float) -> None:
-        self.device = device
+# Builds a task around a model's network, on a device.
+TaskFactory = Callable[[nn.Module, ModelCard, torch.device], Task]
+
+
+class SegmentationTask:
+    def __init__(
+        self, network: nn.Module, card: ModelCard, device: torch.device, *, learning_rate: float
+    ) -> None:
+        self.network, self._card, self._device = network, card, device
         self.networks = place(nn.ModuleDict({"unet": network}), device)
         self.optimisers = unet_optimisers(network, learning_rate)
 
     def step(self, batch: Batch, strategy: Strategy) -> Tensor:
-        with mixed_precision(self.device):
-            logits = self.networks["unet"](batch.pixels)
-        loss = segmentation_loss(logits.float(), batch.targets, batch.weights)
+        with mixed_precision(self._device):
+            outputs = run_heads(self.network, self._card, batch.pixels, batch.features)
+        loss = segmentation_loss(outputs, batch, self._card.heads)
         descend(loss, self.optimisers, strategy)
         return loss.detach()
 
@@ -47,16 +59,20 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type if enabled else "cpu", torch.bfloat16, enabled=enabled)
 
 
-def segmentation_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """Cross-entropy and Dice, over known ground only."""
-
-    def total(values: Tensor) -> Tensor:
-        return (values * weights).sum((0, 2, 3))
-
-    probabilities = logits.sigmoid()
-    entropy = functional.binary_cross_entropy_with_logits(logits, targets, weights)
-    dice = (2 * total(probabilities * targets) + 1) / (total(probabilities + targets) + 1)
-    return entropy + (1 - dice).mean()
+def segmentation_loss(outputs: Mapping[str, Tensor], batch: Batch, heads: Sequence[Head]) -> Tensor:
+    """Cross-entropy and Dice for probabilities and squared error for directions, over known ground only."""
+    masks, directions = [], []
+    for head in heads:
+        output, target, weight = outputs[head.name], batch.targets[head.name], batch.weights[head.kind]
+        if head.activation == "sigmoid":
+            probability = output.sigmoid() * weight
+            dice = (2 * (probability * target).sum() + 1) / (probability.sum() + (target * weight).sum() + 1)
+            masks.append(functional.binary_cross_entropy_with_logits(output, target, weight) + 1 - dice)
+        else:
+            # Walls have a direction only on and beside roofs. The mean of several is a short vector.
+            weight = weight * torch.maximum(batch.targets[BUILDING.name], batch.targets[EDGE.name])
+            directions.append(((output - target).square() * weight).sum() / (weight.sum() + 1))
+    return torch.stack(masks).mean() + _DIRECTION_LOSS_WEIGHT * sum(directions)
 
 
 def descend(loss: Tensor, optimisers: Sequence[Optimizer], strategy: Strategy) -> None:

@@ -1,5 +1,6 @@
 """Building footprints from probabilities."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import cv2
@@ -35,12 +36,11 @@ class Footprints:
 
 
 def find_buildings(
-    probabilities: Bytes, window: Window, thresholds: Thresholds, settings: VectorSettings
+    prediction: Mapping[str, Bytes], window: Window, thresholds: Thresholds, settings: VectorSettings
 ) -> list[tuple[Polygon, float]]:
-    """The buildings of one (3, H, W) array, in the window's metres, each with its confidence."""
+    """The buildings of one prediction, in the window's metres, each with its confidence."""
     size_m = window.grid.resolution_m
-    building, edge, _ = probabilities
-    found = find_footprints(building, edge, size_m, thresholds, settings)
+    found = find_footprints(prediction["building"], prediction["edge"], size_m, thresholds, settings)
     polygons = found.moved(np.array([window.col, -window.row]) * size_m)
     return list(zip(polygons, found.confidence.tolist(), strict=True))
 

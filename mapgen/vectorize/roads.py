@@ -1,5 +1,7 @@
 """A road network from probabilities."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from shapely import LineString
 
@@ -13,11 +15,14 @@ from mapgen.vectorize.thresholds import Thresholds
 
 
 def find_roads(
-    probabilities: Bytes, valid: Flags, window: Window, thresholds: Thresholds, settings: VectorSettings
+    prediction: Mapping[str, Bytes],
+    valid: Flags,
+    window: Window,
+    thresholds: Thresholds,
+    settings: VectorSettings,
 ) -> list[tuple[LineString, float]]:
-    """The roads of one (3, H, W) array from junction to junction, in metres, each with its confidence."""
-    _, _, road = probabilities
-    graph = trace_centrelines(road, valid, window, thresholds.road, settings)
+    """The roads of one prediction from junction to junction, in metres, each with its confidence."""
+    graph = trace_centrelines(prediction["road"], valid, window, thresholds.road, settings)
     graph = repair_roads(graph, np.zeros(len(graph.points), np.bool_), thresholds.road, settings)
     every = np.ones(len(graph.chains), np.bool_)
     lines = draw_lines(centre_junctions(graph, every), every)

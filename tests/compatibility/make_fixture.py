@@ -10,16 +10,15 @@ import torch
 
 import mapgen
 from mapgen.distributed.strategy import Strategy
-from mapgen.training.batches import Batch
 from mapgen.training.checkpoint import save_checkpoint
 from tests.support.models import colour_model
-from tests.support.tasks import tiny_task
+from tests.support.tasks import batch_of, tiny_task
 from tests.support.village import HOUSES, MAIN_STREET, write_labels, write_village
 
 RECIPE = """\
 imagery: village.tif
 osm: osm.geojson
-training: {rounds: 1, steps: 1, batch_size: 2, crop_px: 64, learning_rate: 1.0e-30}
+training: {rounds: 1, steps: 1, batch_size: 2, crop_px: 64, learning_rate: 1.0e-30, wall_directions: true}
 refine: {max_shift_m: 4}
 labels: {road_widths_m: {residential: 8}}
 mapping: {quality: fast, vectors: {min_building_m2: 10}}
@@ -38,7 +37,7 @@ def make(archive):
         record = Path("out/run.json")
         record.write_text(record.read_text(encoding="utf-8").replace(folder, "/data"), encoding="utf-8")
         task, ones = tiny_task(), torch.ones(2, 3, 8, 8)
-        task.step(Batch(torch.randn(2, 3, 8, 8), ones, ones, ones), Strategy())
+        task.step(batch_of(torch.randn(2, 3, 8, 8), ones, ones[:, :1]), Strategy())
         save_checkpoint(Path("checkpoint.safetensors"), task, 1)
         shutil.make_archive(str(archive.with_suffix("")), "zip")
 

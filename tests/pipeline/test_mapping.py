@@ -10,7 +10,7 @@ from mapgen.config.mapping import MappingSettings, VectorSettings
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, OutputError, SourceError
 from mapgen.imagery.mosaic import open_mosaic
-from mapgen.networks.model import load_model
+from mapgen.model.folder import load_model
 from mapgen.pipeline.mapping import map_imagery
 from mapgen.store.run import read_run
 from tests.support.rasters import write_raster

@@ -6,7 +6,7 @@ import mapgen
 from mapgen.config.training import RefineSettings, TrainingSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError, StoppedError
-from mapgen.networks.model import load_model
+from mapgen.model.folder import load_model
 from mapgen.refine.schedule import best_round
 from mapgen.store.run import read_run
 from tests.support.models import colour_model

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mapgen.labels.draw import Shape
+from mapgen.labels.draw import Label
 from mapgen.refine.align import NO_SHIFT, find_shift
 from tests.support.scenes import probabilities_of, window_of
 from tests.support.village import HOUSES, MAIN_STREET, SHAPE, SIDE_STREET, in_metres
@@ -14,7 +14,7 @@ metres = st.floats(-4, 4)
 
 
 def houses(east, north):
-    return [Shape("building", in_metres(house, east=east, north=north)) for house in HOUSES]
+    return [Label("building", in_metres(house, east=east, north=north)) for house in HOUSES]
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
@@ -33,6 +33,6 @@ def test_labels_that_the_model_cannot_see_stay():
 
 
 def test_a_straight_road_takes_the_expected_shift_along_itself():
-    road = [Shape("road", in_metres(MAIN_STREET, east=2.4, north=3), 7.0)]
+    road = [Label("road", in_metres(MAIN_STREET, east=2.4, north=3), 7.0)]
     found = find_shift(road, STREETS, VALID, WINDOW, max_shift_m=5, expected=(-2.4, -3))
     assert found == pytest.approx((-2.4, -3), abs=0.6)

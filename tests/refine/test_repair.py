@@ -1,4 +1,4 @@
-"""One pass of correction with the colour model as the teacher, whose sight is nearly perfect."""
+"""One pass of correction with the colour model as the teacher, which sees the village nearly perfectly."""
 
 from dataclasses import replace
 
@@ -6,25 +6,21 @@ import numpy as np
 import pytest
 import shapely
 
-from mapgen.config.labels import LabelRules
-from mapgen.config.training import RefineSettings, TrainingSettings
+from mapgen.config.training import RefineSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
 from mapgen.geo import Window
-from mapgen.imagery.mosaic import open_mosaic
-from mapgen.labels.read import read_labels
-from mapgen.networks.card import BUILDING, Thresholds
-from mapgen.networks.model import Model, load_model
-from mapgen.networks.predictor import Predictor
-from mapgen.refine.correction import Judge
-from mapgen.refine.export import RepairedLabels
-from mapgen.refine.ground import prepare_ground
-from mapgen.refine.labelling import Labelling, Scored
-from mapgen.refine.sight import Sight, look
-from mapgen.refine.validation import ClassScore, Validation
-from mapgen.training.batches import BUILDING_WEIGHT, ROAD_WEIGHT
-from tests.support.models import colour_model
-from tests.support.scenes import GRID
+from mapgen.model.card import Thresholds
+from mapgen.model.folder import load_model
+from mapgen.refine.correction import Corrector
+from mapgen.refine.datasets import unet_dataset
+from mapgen.refine.labelling import LabellingPlan, ScoredModel
+from mapgen.refine.repaired_labels import RepairedLabels
+from mapgen.training.prediction import PatchPrediction, PatchPredictor
+from mapgen.training.validation import ClassScore, Validation
+from tests.support.models import colour_model, edited
+from tests.support.patches import CPU, labelling_of
+from tests.support.scenes import GRID, by_head
 from tests.support.village import (
     HOUSES,
     MAIN_STREET,
@@ -41,7 +37,7 @@ STREETS = [MAIN_STREET, SIDE_STREET]
 
 @pytest.fixture(scope="module")
 def teacher(tmp_path_factory):
-    return Scored(load_model(colour_model(tmp_path_factory.mktemp("model"))), Validation())
+    return ScoredModel(load_model(colour_model(tmp_path_factory.mktemp("model"))), Validation())
 
 
 @pytest.fixture
@@ -49,32 +45,8 @@ def repair(tmp_path, teacher):
     def run(shapes, *, min_completeness=0.0, teacher=teacher, second=None, **shift):
         if not (tmp_path / "imagery").exists():
             write_village(tmp_path / "imagery" / "village.tif")
-        mosaic, given = (
-            open_mosaic([tmp_path / "imagery"]),
-            write_labels(tmp_path / "given.geojson", shapes, **shift),
-        )
-        labels = read_labels(
-            [str(given)], near=mosaic.footprint, rules=LabelRules(), path=tmp_path / "db"
-        ).features
-        ground = prepare_ground(
-            mosaic,
-            labels,
-            tmp_path / "pixels",
-            resolution_m=0.6,
-            settings=TrainingSettings(),
-            strategy=Strategy(),
-        )
-        labelling = Labelling(ground, tmp_path / "round")
-        labelling.make(
-            "test",
-            Strategy(),
-            RefineSettings(),
-            device="cpu",
-            teacher=teacher,
-            second=second,
-            min_completeness=min_completeness,
-        )
-        return labelling
+        given = write_labels(tmp_path / "given.geojson", shapes, **shift)
+        return labelling_of(tmp_path, given, LabellingPlan(teacher, second, min_completeness))
 
     return run
 
@@ -116,7 +88,7 @@ def test_right_labels_keep_their_own_geometry(repair):
     labelling = repair([*HOUSES, *STREETS])
     repaired = list(RepairedLabels(labelling, 1).features())
     assert [label.geometry for label in repaired] == [
-        label.geometry for label in labelling.ground.labels.read()
+        label.geometry for label in labelling.source.labels.read()
     ]
     assert {label.properties["source"] for label in repaired} == {"osm"}
 
@@ -128,47 +100,52 @@ def test_shifted_roads_still_share_their_nodes(repair):
 
 def test_incomplete_ground_is_unknown_for_that_class_alone(repair):
     labelling = repair([*HOUSES[:2], *STREETS], min_completeness=0.4)
-    targets = labelling.targets.read(labelling.ground.patches[0])
+    targets = labelling.targets.read(labelling.source.patches[0].key)
     squares = {square.kind: square.properties for square in RepairedLabels(labelling, 1).completeness()}
     assert squares["building"] == {"completeness": pytest.approx(2 / 9, abs=0.03), "trusted": False}
     assert squares["road"] == {"completeness": 1, "trusted": True}
-    assert not targets[..., BUILDING_WEIGHT].any()
-    assert targets[..., ROAD_WEIGHT].all()
+    assert not targets["building_weight"].any()
+    assert targets["road_weight"].all()
 
 
 def test_what_is_set_aside_is_unknown_and_not_background(repair):
     labelling = repair([*HOUSES, PHANTOM, *STREETS])
-    targets = labelling.targets.read(labelling.ground.patches[0])
-    assert tuple(targets[230, 85, [BUILDING, BUILDING_WEIGHT]]) == (0, 0)
-    assert tuple(targets[230, 140, [BUILDING, BUILDING_WEIGHT]]) == (0, 255)
+    targets = labelling.targets.read(labelling.source.patches[0].key)
+    assert targets[["building", "building_weight"]][230, 85].item() == (0, 0)
+    assert targets[["building", "building_weight"]][230, 140].item() == (0, 255)
 
 
 def test_a_second_opinion_can_stop_additions(repair, teacher):
-    blind = teacher.model.copy()
-    blind.network.head.bias.data.fill_(-99)
-    labelling = repair([*HOUSES[:7], *STREETS], second=Scored(blind, Validation()))
+    blind = edited(teacher.model, lambda network: network.head.bias.fill_(-99))
+    labelling = repair([*HOUSES[:7], *STREETS], second=ScoredModel(blind, Validation()))
     assert labels_of(labelling, "building", "added") == []
 
 
-@pytest.mark.parametrize("turns", [1, 2, 3])
-def test_a_turned_view_comes_back_in_place(repair, teacher, turns):
-    ground = repair([*HOUSES, *STREETS]).ground
-    window = replace(ground.patches[0].window, width=150, height=203)
-    pixels, predictor = ground.pixels.read(ground.patches[0])[:203, :150], Predictor(teacher.model)
-    upright, turned = (look(predictor, pixels, window, Validation().usual, turns=n) for n in (0, turns))
-    roofs, turned_roofs = (sight.probabilities[BUILDING] > 127 for sight in (upright, turned))
+def test_a_turned_view_comes_back_in_place(repair, teacher, tmp_path):
+    source = repair([*HOUSES, *STREETS]).source
+    window = replace(source.patches[0].window, width=150, height=203)
+    pixels, predictor = (
+        source.pixels.read(source.patches[0].key)[:203, :150],
+        PatchPredictor(teacher.model, CPU, tmp_path),
+    )
+    upright, turned = (predictor.predict_patch(pixels, window, turned=turned) for turned in (False, True))
+    roofs, turned_roofs = (found.heads["building"] > 127 for found in (upright, turned))
     assert (roofs & turned_roofs).sum() > 0.9 * (roofs | turned_roofs).sum()
 
 
 def test_a_small_building_needs_more_confidence_than_a_house():
     window, probabilities = Window(GRID, 500_000, -7_000_000, 96, 96), np.zeros((3, 96, 96), np.uint8)
-    probabilities[BUILDING, 10:40, 10:40] = probabilities[BUILDING, 60:71, 60:71] = 0.87 * 255
-    sight = Sight(window, np.ones(window.shape, bool), probabilities, Validation().usual)
+    probabilities[0, 10:40, 10:40] = probabilities[0, 60:71, 60:71] = 0.87 * 255
+    prediction = PatchPrediction(
+        window, np.ones(window.shape, bool), by_head(probabilities), Validation().usual
+    )
     decided = (
-        Judge(sight, None, Thresholds(), RefineSettings()).correct({}, ("building",)).classes["building"]
+        Corrector(prediction, None, Thresholds(), RefineSettings())
+        .correct({}, ("building",))
+        .classes["building"]
     )
     assert decided.decisions == 2
-    assert [addition.shape("building").geometry.area > 200 for addition in decided.additions] == [True]
+    assert [addition.label("building").geometry.area > 200 for addition in decided.additions] == [True]
 
 
 def test_labels_follow_the_newest_image(repair, tmp_path):
@@ -197,30 +174,33 @@ def test_labels_on_blank_ground_alone_are_refused(repair, tmp_path):
         repair(HOUSES[:2])
 
 
-def test_a_timid_model_still_adds_houses(repair, teacher):
-    timid = teacher.model.copy()
-    timid.network.head.weight.data *= 0.48
-    card = timid.card.model_copy(update={"thresholds": Thresholds(building=0.05, usual_building=0.25)})
+def test_a_model_with_low_probabilities_still_adds_houses(repair, teacher):
+    unsure = edited(teacher.model, lambda network: network.head.weight.mul_(0.48))
+    unsure = unsure.with_card(thresholds=Thresholds(building=0.05, usual_building=0.25))
     usual = ClassScore(agreement=1, iou=1, threshold=0.05, usual=0.25)
-    scored = Scored(Model(card, timid.network), Validation(classes={"building": usual}))
+    scored = ScoredModel(unsure, Validation(classes={"building": usual}))
     assert len(labels_of(repair(HOUSES[:7], teacher=scored), "building", "added")) == 2
 
 
 def test_without_road_labels_unlabelled_ground_is_unknown(repair, tmp_path):
     write_village(tmp_path / "imagery" / "wide.tif", shape=(256, 900))
-    ground = repair(HOUSES).ground
-    assert sorted(ground.first_trust(patch, "building") for patch in ground.patches) == [0, 0, 1]
+    source = repair(HOUSES).source
+    assert sorted(source.first_trust(patch, "building") for patch in source.patches) == [0, 0, 1]
 
 
-def test_a_large_image_is_drawn_by_the_root_of_its_size(repair, tmp_path):
+def test_a_large_image_is_drawn_by_the_root_of_its_size(repair, teacher, tmp_path):
     write_village(tmp_path / "imagery" / "small.tif")
     write_village(tmp_path / "imagery" / "wide.tif", shape=(256, 1270))
     labelling = repair([*HOUSES, *STREETS])
-    pool = labelling.known_pool(1)
+    [pool] = unet_dataset(
+        labelling, teacher.model, cache=tmp_path, device=CPU, phase="", strategy=Strategy()
+    ).pools
+    patches = {patch.key: patch for patch in labelling.source.patches}
     factors = {}
-    for patch, chance in zip(pool.patches, pool.chances, strict=True):
-        factors.setdefault(patch.image.id, []).append(chance / labelling.read(patch).chance)
+    for sample in pool.samples:
+        patch = patches[sample.key]
+        factors.setdefault(patch.image.id, []).append(sample.chance / labelling.read(patch).chance)
     small, wide = sorted(factors.values(), key=len)
-    assert small == pytest.approx([1])
+    assert len(small) == 1
     assert len(wide) > 2
-    assert sum(wide) == pytest.approx(len(wide) ** 0.5)
+    assert sum(wide) / small[0] == pytest.approx(len(wide) ** 0.5)

@@ -6,7 +6,10 @@ from mapgen.refine.schedule import best_round, plan_rounds, reason_to_stop
 
 def plans(rounds, steps, *, from_model=False, **refine):
     return plan_rounds(
-        TrainingSettings(rounds=rounds, steps=steps), RefineSettings(**refine), from_model=from_model
+        TrainingSettings(rounds=rounds, steps=steps),
+        RefineSettings(**refine),
+        has_corrector=from_model,
+        fine_tuning=from_model,
     )
 
 

@@ -14,7 +14,7 @@ from mapgen.imagery.mosaic import Pixels
 from mapgen.inference.extract import extract
 from mapgen.inference.results import CellResult
 from mapgen.inference.windows import window_input
-from mapgen.networks.card import ModelCard
+from mapgen.model.card import ModelCard
 from mapgen.stitch import buildings
 from mapgen.stitch.sweep import stitch_cells
 from mapgen.vectorize.buildings import find_buildings
@@ -22,6 +22,7 @@ from tests.support.scenes import (
     WINDOW_M,
     WINDOW_PX,
     as_set,
+    by_head,
     from_metres,
     iou,
     network_of,
@@ -46,7 +47,9 @@ def map_windows(probabilities, *, disagree=None):
         down, across = (1, 1) if disagree is None else disagree.integers(0, 3, 2)
         answer = padded[:, down:, across:][:, *seen.slices(whole)]
         pixels = Pixels(seen, answer, np.ones(seen.shape, bool), np.zeros(seen.shape, np.int32))
-        results.append(extract(window_input(square, pixels), answer, IMAGES, CARD.thresholds, VECTORS))
+        results.append(
+            extract(window_input(square, pixels), by_head(answer), IMAGES, CARD.thresholds, VECTORS)
+        )
     return results
 
 
@@ -120,7 +123,7 @@ def test_cut_buildings_come_out_as_if_there_were_no_borders():
     probabilities = probabilities_of((640, 640), houses)
     uncut = [
         from_metres(p)
-        for p, _ in find_buildings(probabilities, window_of((640, 640)), CARD.thresholds, VECTORS)
+        for p, _ in find_buildings(by_head(probabilities), window_of((640, 640)), CARD.thresholds, VECTORS)
     ]
     found = shapes_of(stitch(map_windows(probabilities)), "building")
     assert len(found) == len(houses)

@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
-from mapgen.networks.card import BUILDING, ROAD, ModelCard
-from mapgen.networks.model import Model
-from mapgen.networks.unet import build_network
+from mapgen.model.card import ModelCard
+from mapgen.model.heads import channel_slices
+from mapgen.networks.build import build_network, load_network, to_model
 
 ROOF, STREET, GRASS = (200, 40, 40), (40, 40, 200), (40, 160, 40)
 
@@ -17,7 +17,7 @@ def colour_model(folder, **card_fields):
     Walls are right to about a pixel and corners are a little rounded. Shapes must be 10 px wide or more.
     """
     card = ModelCard(**card_fields)
-    network = build_network(card.architecture).eval()
+    network = build_network(card).eval()
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             module.weight.zero_()
@@ -27,7 +27,8 @@ def colour_model(folder, **card_fields):
     detectors = torch.linalg.inv(colours).T
     blend = torch.tensor([[0.25, 0.75, 0], [0, 0.75, 0.25]])
     network.head.bias.fill_(-12)
-    for index, channel in enumerate((BUILDING, ROAD)):
+    for index, head in enumerate(("building", "road")):
+        channel = channel_slices(card.heads)[head].start
         # Pooling grows a shape and pooling its negative shrinks it, so their mean keeps the outline.
         grown, shrunk = 2 * index, 2 * index + 1
         network.stem[0].weight[grown, :, 3:, 3:] = detectors[index].view(3, 1, 1) / 16
@@ -40,5 +41,13 @@ def colour_model(folder, **card_fields):
             network.head.weight[4 * channel + corner, index] = 24 * blend[corner // 2].outer(
                 blend[corner % 2]
             )
-    Model(card, network).save(folder)
+    to_model(card, network).save(folder)
     return folder
+
+
+@torch.no_grad()
+def edited(model, edit):
+    """The model after `edit` has changed its network in place."""
+    network = load_network(model)
+    edit(network)
+    return to_model(model.card, network)

@@ -9,9 +9,9 @@ from scipy.ndimage import gaussian_filter
 from mapgen.config.mapping import MappingSettings
 from mapgen.geo import Grid, Window
 from mapgen.imagery.mosaic import open_mosaic
+from mapgen.inference.backends import open_predictor
 from mapgen.inference.mapper import Mapper
-from mapgen.networks.model import load_model
-from mapgen.networks.predictor import Predictor
+from mapgen.model.folder import load_model
 from mapgen.stitch.sweep import map_mosaic
 from mapgen.vectorize.arrays import components
 from tests.support.models import GRASS, ROOF, STREET, colour_model
@@ -32,7 +32,7 @@ def small_model(folder):
 
 
 def mapper_for(model_folder, **settings):
-    return Mapper(Predictor(load_model(model_folder), device="cpu"), MappingSettings(**settings))
+    return Mapper(open_predictor(load_model(model_folder), device="cpu"), MappingSettings(**settings))
 
 
 def burn(shapes, shape):
@@ -47,6 +47,10 @@ def paint(shape, houses=(), roads=()):
     rgb[burn([road.buffer(ROAD_WIDTH_M / 2, cap_style="flat") for road in roads], shape)] = STREET
     rgb[burn(houses, shape)] = ROOF
     return rgb.transpose(2, 0, 1)
+
+
+def by_head(probabilities):
+    return dict(zip(("building", "edge", "road"), probabilities, strict=True))
 
 
 def probabilities_of(shape, houses=(), roads=()):

@@ -19,8 +19,10 @@ def in_metres(shape, *, east=0.0, north=0.0):
     return affinity.affine_transform(shape, [1, 0, 0, -1, WEST + east, NORTH + north])
 
 
-def write_village(path, *, houses=HOUSES, roads=(MAIN_STREET, SIDE_STREET), shape=SHAPE, **profile):
-    return write_raster(path, paint(shape, houses, roads), west=WEST, north=NORTH, **profile)
+def write_village(
+    path, *, houses=HOUSES, roads=(MAIN_STREET, SIDE_STREET), shape=SHAPE, west=WEST, **profile
+):
+    return write_raster(path, paint(shape, houses, roads), west=west, north=NORTH, **profile)
 
 
 def write_labels(path, shapes, **shift):

@@ -26,7 +26,7 @@ from mapgen.config.mapping import MappingSettings
 from mapgen.config.recipe import Recipe
 from mapgen.errors import ClusterError
 from mapgen.imagery.mosaic import open_mosaic
-from mapgen.networks.model import load_model
+from mapgen.model.folder import load_model
 from mapgen.pipeline.mapping import map_imagery
 from mapgen.store.lock import lock_folder
 from tests.support.models import colour_model

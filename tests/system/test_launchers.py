@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.namespaces import inside, namespace, network, signal_node, torchrun
 from mapgen.demo.town import draw_town
-from mapgen.networks.model import load_model
+from mapgen.model.folder import load_model
 from mapgen.store.run import read_run
 from tests.support.cluster import PATIENCE_S, mark, until
 

@@ -11,7 +11,7 @@ import pytest
 
 from mapgen.cli import main
 from mapgen.config.loading import load_recipe, shipped_recipes
-from mapgen.networks.model import load_model
+from mapgen.model.folder import load_model
 from mapgen.store.run import read_run
 
 ROOT = Path(__file__).parents[2]

@@ -18,9 +18,9 @@ from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo import Grid
 from mapgen.imagery.mosaic import open_mosaic
+from mapgen.inference.backends import open_predictor
 from mapgen.inference.mapper import Mapper
-from mapgen.networks.model import load_model
-from mapgen.networks.predictor import Predictor
+from mapgen.model.folder import load_model
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.sources.stac import read_item
 from mapgen.stitch.sweep import map_mosaic
@@ -122,7 +122,7 @@ def rewritten(chip, folder, how):
 
 @pytest.fixture(scope="module")
 def buildings_of():
-    mapper = Mapper(Predictor(load_model(None)), MappingSettings())
+    mapper = Mapper(open_predictor(load_model(None)), MappingSettings())
 
     def buildings(paths, **options):
         found = map_mosaic(mapper, open_mosaic(paths, **options))

@@ -7,16 +7,16 @@ from scipy.ndimage import gaussian_filter
 from shapely import affinity, box
 
 from mapgen.config.mapping import VectorSettings
-from mapgen.networks.card import Thresholds
+from mapgen.model.card import Thresholds
 from mapgen.vectorize.buildings import find_buildings
-from tests.support.scenes import from_metres, iou, probabilities_of, window_of
+from tests.support.scenes import by_head, from_metres, iou, probabilities_of, window_of
 
 SHAPE = (140, 150)
 
 
 def outline(probabilities, thresholds=None):
     window = window_of(probabilities.shape[1:])
-    found = find_buildings(probabilities, window, thresholds or Thresholds(), VectorSettings())
+    found = find_buildings(by_head(probabilities), window, thresholds or Thresholds(), VectorSettings())
     return [from_metres(polygon) for polygon, _ in found]
 
 

@@ -4,9 +4,9 @@ import shapely
 from shapely import LineString, Point, affinity
 
 from mapgen.config.mapping import VectorSettings
-from mapgen.networks.card import Thresholds
+from mapgen.model.card import Thresholds
 from mapgen.vectorize.roads import find_roads
-from tests.support.scenes import from_metres, network_of, probabilities_of, window_of
+from tests.support.scenes import by_head, from_metres, network_of, probabilities_of, window_of
 
 SHAPE = (300, 300)  # 180 m
 GROUND = shapely.box(0, 0, 180, 180)
@@ -16,7 +16,7 @@ MAIN = LineString([(-50, 90), (230, 90)])
 def trace(probabilities, valid=None, thresholds=None):
     valid = np.ones(SHAPE, bool) if valid is None else valid
     found = find_roads(
-        probabilities * valid, valid, window_of(SHAPE), thresholds or Thresholds(), VectorSettings()
+        by_head(probabilities * valid), valid, window_of(SHAPE), thresholds or Thresholds(), VectorSettings()
     )
     return [from_metres(line) for line, _ in found]
 

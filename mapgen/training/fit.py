@@ -1,4 +1,4 @@
-"""The one training loop, for every task and every strategy."""
+"""The one training loop, for every task and every strategy. It needs no GDAL."""
 
 import logging
 import time
@@ -9,20 +9,62 @@ from pathlib import Path
 import torch
 
 from mapgen import progress
+from mapgen.config.training import TrainingSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import MapgenError, StoppedError
-from mapgen.training.batches import Batches
+from mapgen.model.folder import Model
+from mapgen.networks.build import load_network, to_model
+from mapgen.networks.device import pick_device
+from mapgen.networks.unet import LeanUNet
+from mapgen.training.batches import BatchLoader
 from mapgen.training.checkpoint import load_checkpoint, save_checkpoint
-from mapgen.training.task import Task
+from mapgen.training.dataset import PatchDataset
+from mapgen.training.task import Task, TaskFactory
 
 log = logging.getLogger(__name__)
 
 
-def train(
-    task: Task, batches: Batches, strategy: Strategy, *, phase: str, steps: int, checkpoint: Path
+def fit(
+    dataset: PatchDataset,
+    model: Model,
+    task: TaskFactory,
+    *,
+    steps: int,
+    checkpoint: Path,
+    settings: TrainingSettings | None = None,
+    strategy: Strategy | None = None,
+    device: torch.device | None = None,
+    phase: str = "Training",
+) -> Model:
+    """The model after some steps of a task. It goes on from the checkpoint if there is one."""
+    settings, strategy = settings or TrainingSettings(), strategy or Strategy()
+    device = device or pick_device(strategy.local_rank)
+    running = start_task(model, task, settings, device)
+    loader = BatchLoader(dataset, model.card, settings)
+    run_steps(running, loader, strategy, settings, device, phase=phase, steps=steps, checkpoint=checkpoint)
+    return to_model(model.card, running.network)
+
+
+def start_task(model: Model, task: TaskFactory, settings: TrainingSettings, device: torch.device) -> Task:
+    network = load_network(model)
+    if settings.init != "random" and isinstance(network, LeanUNet):
+        # A trained first layer has little left to learn, and its gradients cost a sixth of a step.
+        network.stem.requires_grad_(False)
+    return task(network, model.card, device)
+
+
+def run_steps(
+    task: Task,
+    loader: BatchLoader,
+    strategy: Strategy,
+    settings: TrainingSettings,
+    device: torch.device,
+    *,
+    phase: str,
+    steps: int,
+    checkpoint: Path,
 ) -> None:
-    """Spend a budget of steps, going on from the checkpoint if there is one, and leave the result in it."""
-    settings = batches.settings
+    """Spend a budget of steps, and leave the result in the task and in the checkpoint."""
     groups = [group for optimiser in task.optimisers for group in optimiser.param_groups]
     peak_rates = [group["lr"] * strategy.learning_rate_scale for group in groups]
     done = load_checkpoint(checkpoint, task)
@@ -35,7 +77,7 @@ def train(
     saved_at = time.monotonic()
     with (
         progress.on_cancel(strategy.request_stop),
-        closing(batches.stream(seed, done, task.device)) as stream,
+        closing(loader.stream(seed, done, device)) as stream,
         progress.track(phase, steps) as show,
     ):
         strategy.begin(phase, list(task.networks.values()), steps=steps, done=done)

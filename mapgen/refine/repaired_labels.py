@@ -13,7 +13,7 @@ from mapgen.refine.align import NO_SHIFT, Shift
 from mapgen.refine.correction import Addition, ClassCorrection, Verdict
 from mapgen.refine.labelling import Labelling
 from mapgen.refine.missing import SAME_ROAD_M, join_ends
-from mapgen.refine.sight import label_key
+from mapgen.training.labelled_patches import label_key
 from mapgen.training.patches import Patch
 
 _METRES_PER_DEGREE = 111_000
@@ -33,20 +33,20 @@ class RepairedLabels:
     """Holds the decisions, which the training sample bounds, and streams the given labels past them."""
 
     def __init__(self, labelling: Labelling, round_number: int) -> None:
-        self._ground = labelling.ground
+        self._source = labelling.source
         self._round = round_number
-        self._patches = sorted(self._ground.patches, key=lambda patch: patch.rank)
+        self._patches = sorted(self._source.patches, key=lambda patch: patch.rank)
         self._cores = shapely.STRtree([patch.core.outline() for patch in self._patches])
         self._labels = {patch.key: labelling.read(patch) for patch in self._patches}
         self._verdicts: dict[str, list[tuple[_Decided, Verdict]]] = defaultdict(list)
-        for kind in self._ground.kinds:
+        for kind in self._source.kinds:
             for decided in self._decided(kind):
                 for key, verdict in decided.correction.verdicts.items():
                     self._verdicts[key].append((decided, verdict))
 
     def features(self) -> Iterator[Feature]:
         roads = []
-        for label in self._ground.labels.read():
+        for label in self._source.labels.read():
             seen = self._verdicts.get(label_key(label), [])
             repaired = self._building(label, seen) if label.kind == "building" else self._road(label, seen)
             if label.kind == "road" and seen and repaired.properties["source"] != "set_aside":
@@ -56,7 +56,7 @@ class RepairedLabels:
         yield from self._added_roads(roads)
 
     def completeness(self) -> Iterator[Feature]:
-        for kind in self._ground.kinds:
+        for kind in self._source.kinds:
             for decided in self._decided(kind):
                 patch, outline = decided.patch, decided.patch.core.outline()
                 if not self._is_covered(patch, outline.centroid):
@@ -125,7 +125,7 @@ class RepairedLabels:
         for decided in self._decided(kind):
             patch, core = decided.patch, shapely.box(*decided.patch.core.bounds_m)
             for addition in decided.correction.additions:
-                whole = addition.shape(kind).geometry
+                whole = addition.label(kind).geometry
                 for part in shapely.get_parts(shapely.intersection(whole, core)):
                     if part.geom_type != whole.geom_type or part.is_empty:
                         continue
@@ -178,7 +178,7 @@ class RepairedLabels:
                 pixel = other.core.grid.window(other.core.grid.to_metres(point).bounds).intersection(
                     other.window
                 )
-                if pixel and self._ground.pixels.read(other)[pixel.slices(other.window)][..., 3].any():
+                if pixel and self._source.pixels.read(other.key)[pixel.slices(other.window)][..., 3].any():
                     return True
         return False
 

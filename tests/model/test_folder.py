@@ -3,11 +3,10 @@ import json
 import pytest
 import torch
 
-from mapgen.config.architecture import Architecture
 from mapgen.errors import InputError
-from mapgen.networks.model import load_model
-from mapgen.networks.unet import build_network
-from tests.support.models import colour_model
+from mapgen.model.folder import load_model
+from mapgen.networks.build import load_network
+from tests.support.models import colour_model, edited
 
 
 @pytest.fixture
@@ -39,8 +38,9 @@ def test_the_shipped_model_opens_and_knows_both_classes():
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"format_version": 2, "unheard_of": 1}, "format version 2.*Upgrade"),
+        ({"format_version": 99, "unheard_of": 1}, "format version 99.*Upgrade"),
         ({"format_version": None}, "not a mapgen model"),
+        ({"heads": [{"name": "building", "kind": "building"}]}, "must include building, edge and road"),
         ({"halo_px": 7}, "multiples of 16"),
         ({"architecture": {"blocks": [2, 2, 2]}}, "not the network"),
     ],
@@ -48,7 +48,7 @@ def test_the_shipped_model_opens_and_knows_both_classes():
 def test_a_bad_card_is_named(folder, fields, message):
     edit_card(folder, **fields)
     with pytest.raises(InputError, match=message):
-        load_model(folder)
+        load_network(load_model(folder))
 
 
 def test_truncated_weights_are_named(folder):
@@ -59,9 +59,7 @@ def test_truncated_weights_are_named(folder):
 
 
 def test_weights_that_are_not_numbers_are_refused(folder):
-    model = load_model(folder)
-    model.network.head.bias.data[0] = torch.nan
-    model.save(folder)
+    edited(load_model(folder), lambda network: network.head.bias[:1].fill_(torch.nan)).save(folder)
     with pytest.raises(InputError, match="not numbers"):
         load_model(folder)
 
@@ -69,11 +67,3 @@ def test_weights_that_are_not_numbers_are_refused(folder):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(InputError, match="not a model folder"):
         load_model(tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("encoder", "message"), [("nonsense", "Cannot build"), ("tu-lcnet_050", "needs a ResNet")]
-)
-def test_an_unusable_encoder_is_named(encoder, message):
-    with pytest.raises(InputError, match=message):
-        build_network(Architecture(encoder=encoder))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from mapgen.refine.validation import score_histograms
+from mapgen.training.validation import score_histograms
 
 
 def histograms(labelled, others):

@@ -1,0 +1,1 @@
+"""What a model is, whatever runs it: its card, its heads, its folder and the Predictor protocol."""

@@ -1,0 +1,70 @@
+"""From a labelling to the datasets of the U-Net and the CycleGAN."""
+
+from pathlib import Path
+
+import torch
+
+from mapgen.distributed.strategy import Strategy
+from mapgen.model.folder import Model
+from mapgen.refine.labelling import Labelling
+from mapgen.training.dataset import PatchDataset, Pool, Sample
+from mapgen.training.features import FeatureCache
+from mapgen.training.patches import Patch
+from mapgen.training.prediction import PatchPredictor
+from mapgen.training.sampling import balance, encoded_samples, hardness
+
+
+def unet_dataset(
+    labelling: Labelling, model: Model, *, cache: Path, device: torch.device, phase: str, strategy: Strategy
+) -> PatchDataset:
+    """The training patches, each as often as it has something to teach the model."""
+    source, patches = labelling.source, _training_patches(labelling)
+    chances = _chances(labelling, patches)
+    if source.settings.hard_example_mining:
+        factors = hardness(
+            source,
+            labelling.targets,
+            PatchPredictor(model, device, cache),
+            model.card.thresholds,
+            labelling.folder / f"errors-{model.fingerprint()}",
+            phase=f"{phase} hard examples",
+            strategy=strategy,
+        )
+        chances = {key: chance * factors.get(key, 1) for key, chance in chances.items()}
+    crops = source.settings.batch_size
+    if not model.card.architecture.foundation:
+        return _dataset(labelling, Pool(samples=balance(source, patches, chances), crops=crops))
+    features = FeatureCache(cache, model.card, device)
+    samples = encoded_samples(
+        source, patches, chances, features, phase=f"{phase} features", strategy=strategy
+    )
+    return _dataset(labelling, Pool(samples=samples, crops=crops), features=features.arrays.folder)
+
+
+def cyclegan_dataset(labelling: Labelling, *, others: int, real_maps: int) -> PatchDataset:
+    """Crops from anywhere, then crops whose labels are complete in every class, or failing that known."""
+    source, patches = labelling.source, _training_patches(labelling)
+    anywhere = [Sample(key=patch.key, chance=source.statistics[patch.key].valid_px) for patch in patches]
+    mapped = [patch for patch in patches if labelling.is_well_mapped(patch)] or patches
+    return _dataset(
+        labelling,
+        Pool(samples=anywhere, crops=others),
+        Pool(samples=balance(source, mapped, _chances(labelling, mapped)), crops=real_maps),
+    )
+
+
+def _dataset(labelling: Labelling, *pools: Pool, features: Path | None = None) -> PatchDataset:
+    return PatchDataset(
+        pixels=labelling.source.pixels.folder,
+        targets=labelling.targets.folder,
+        features=features,
+        pools=list(pools),
+    )
+
+
+def _training_patches(labelling: Labelling) -> list[Patch]:
+    return [patch for patch in labelling.source.patches if not patch.validation]
+
+
+def _chances(labelling: Labelling, patches: list[Patch]) -> dict[str, float]:
+    return {patch.key: labelling.read(patch).chance for patch in patches}

@@ -1,0 +1,79 @@
+"""The models that a recipe's training starts from."""
+
+from dataclasses import dataclass
+
+import torch
+
+from mapgen.config.training import FRESH_STARTS, TrainingSettings
+from mapgen.errors import InputError
+from mapgen.model.card import ModelCard
+from mapgen.model.folder import Model, load_model
+from mapgen.model.heads import DIRECTION, REQUIRED_HEADS
+from mapgen.networks.build import build_network, reshape_model, to_model
+from mapgen.store.files import fingerprint
+from mapgen.training.targets import DRAWN_HEADS
+
+
+@dataclass(frozen=True)
+class StartingModels:
+    # The model that is trained.
+    start: Model
+    # The one that it came from, before the recipe reshaped it. None for a fresh start.
+    original: Model | None = None
+    teacher: Model | None = None
+
+    def fingerprint(self) -> str:
+        return fingerprint(
+            [model and model.fingerprint() for model in (self.start, self.original, self.teacher)]
+        )
+
+
+def starting_models(settings: TrainingSettings) -> StartingModels:
+    if settings.unlabelled and not (settings.teacher and settings.distillation):
+        raise InputError(
+            "Unlabelled imagery needs a teacher to label it. Give --teacher, such as --teacher large."
+        )
+    original = None if settings.init in FRESH_STARTS else load_model(settings.init)
+    teacher = load_model(settings.teacher) if settings.teacher else None
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(settings.seed)
+        if original:
+            start = _reshaped(original, settings)
+        else:
+            card = _card(settings, ModelCard(), set(TrainingSettings.model_fields))
+            start = to_model(card, build_network(card, pretrained=settings.init == "imagenet"))
+    if teacher and teacher.card.resolution_m != start.card.resolution_m:
+        raise InputError(
+            f"The teacher works at {teacher.card.resolution_m} m and the model to train at "
+            f"{start.card.resolution_m} m. Give a teacher of the same resolution."
+        )
+    return StartingModels(start, original, teacher)
+
+
+def _reshaped(model: Model, settings: TrainingSettings) -> Model:
+    if model.card.heads not in (REQUIRED_HEADS, DRAWN_HEADS):
+        raise InputError(f"{model.folder} has heads that this mapgen cannot train. Give another --init.")
+    old, new = model.card, _card(settings, model.card, settings.model_fields_set)
+    fixed = {
+        "resolution_m": (old.resolution_m, new.resolution_m),
+        "architecture.name": (old.architecture.name, new.architecture.name),
+        "architecture.encoder": (old.architecture.encoder, new.architecture.encoder),
+    }
+    for name, (before, after) in fixed.items():
+        if before != after:
+            raise InputError(
+                f"The recipe's training.{name} differs from that of the model that training starts from. "
+                "Remove it, or start afresh with --init imagenet."
+            )
+    return model if new == old else reshape_model(model, new)
+
+
+def _card(settings: TrainingSettings, card: ModelCard, names: set[str]) -> ModelCard:
+    """The card with those of the settings that are named."""
+    changes = {name: getattr(settings, name) for name in names & {"architecture", "resolution_m", "halo_px"}}
+    if "wall_directions" in names:
+        changes["heads"] = (*REQUIRED_HEADS, DIRECTION) if settings.wall_directions else REQUIRED_HEADS
+    card = card.model_copy(update=changes)
+    if card.halo_px % card.stride_px:
+        raise InputError(f"training.halo_px must be a multiple of {card.stride_px} for this architecture.")
+    return card
