@@ -43,9 +43,13 @@ def batch_from(tmp_path, sample):
 
 
 def assert_directions_follow_the_roofs(batch):
-    for roof, (cos, sin) in zip(
+    crops = zip(
         batch.targets["building"][:, 0].numpy() > 0.5, batch.targets["direction"].numpy(), strict=True
-    ):
+    )
+    # A roof that the crop cuts has another long axis.
+    whole = [(roof, field) for roof, field in crops if roof[1:-1, 1:-1].sum() == roof.sum()]
+    assert 2 * len(whole) > len(batch.pixels)
+    for roof, (cos, sin) in whole:
         assert abs((cos + 1j * sin)[roof].mean() - long_axis(roof)) < 0.1
 
 
