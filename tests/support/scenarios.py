@@ -5,11 +5,12 @@ import signal
 import threading
 import time
 
+import pytest
 import torch
 from torch import nn
 
 from mapgen.distributed.weights import FlatTensors
-from mapgen.errors import InputError
+from mapgen.errors import InputError, MapgenError
 from tests.support.cluster import barrier, descend, freeze_self, kill_self, mark, until, vector
 
 
@@ -105,8 +106,8 @@ def stop_on_sigterm(strategy):
     return run_phase(strategy, "stop", vector(0, 0), 10**6, each_step=each_step)
 
 
-def healthy_run(strategy, folder):
-    """Everything that leaves the workers in good health, in one launch."""
+def healthy_run(strategy, folder, extra):
+    """Everything that leaves the workers in good health, in one launch. A stop must come last."""
     size = strategy.world_size
     return {
         "whole": run_phase(strategy, "whole", vector(strategy.rank, 0), 12 * size, each_step=pause),
@@ -117,6 +118,7 @@ def healthy_run(strategy, folder):
         "shared": shared_work(strategy, folder),
         "scale": strategy.learning_rate_scale,
         "leader": strategy.is_leader,
+        **{name: scenario(strategy, *arguments) for name, scenario, arguments in extra},
         "stop": stop_on_sigterm(strategy),
     }
 
@@ -136,13 +138,14 @@ def pull_to_own_rank(strategy):
 def mix_once(strategy, values, stepping, exchanges):
     """One exchange from unequal weights, during which every worker makes a step of +100."""
     weight = torch.tensor([float(values[strategy.rank])])
+    earlier = strategy.workers()[strategy.rank].exchanges
     strategy.mixer.open(FlatTensors([weight]))
     barrier(strategy)
     if strategy.rank in stepping:
         strategy.mixer.after_step()
     weight += 100
     if exchanges[strategy.rank]:
-        until(lambda: strategy.workers()[strategy.rank].exchanges == exchanges[strategy.rank])
+        until(lambda: strategy.workers()[strategy.rank].exchanges - earlier == exchanges[strategy.rank])
     barrier(strategy)
     strategy.mixer.finish()
     return weight.item() - 100
@@ -158,11 +161,12 @@ def straggle(strategy, folder, slow):
         elif strategy.steps_done >= 150:
             mark(folder, "last")
 
-    return run_phase(strategy, "straggle", vector(0, 0), 160, each_step=each_step)
+    before = {"records before": strategy.workers()}
+    return before | run_phase(strategy, "straggle", vector(0, 0), 160, each_step=each_step)
 
 
 def inject_faults(strategy, folder, faults, steps):
-    """Some workers meet their fault in their third step. The rest go on to shared work and another phase."""
+    """Some workers fail in their third step. The rest go on to shared work and another phase."""
     acts = {"kill": kill_self, "freeze": freeze_self, "hang": threading.Event().wait}
 
     def each_step(own):
@@ -219,6 +223,13 @@ def resume(strategy, weights, done, steps):
     # Only worker 0's checkpoint counts.
     network, done = (vector(*weights), done) if strategy.is_leader else (vector(0, 0), 0)
     return run_phase(strategy, "stop", network, steps, done=done)
+
+
+def resume_then_fail(strategy, weights, done, steps):
+    resumed = resume(strategy, weights, done, steps)
+    with pytest.raises(MapgenError) as raised:
+        fail_in_work(strategy, "share")
+    return resumed, raised.value
 
 
 def run_phase_on_gpu(strategy):

@@ -1,49 +1,46 @@
-"""One suite over all strategies, with real processes. Horovod must have been built: `make horovod`."""
+"""Every strategy on healthy workers, as real processes. Horovod must have been built: `make horovod`."""
 
-import os
-import signal
-from operator import attrgetter
-from typing import get_args
+from functools import cache
 
 import pytest
 import torch
 
-from mapgen.config.training import StrategyName
-from mapgen.errors import ClusterError, InputError, StoppedError
+from mapgen.errors import InputError
 from tests.support import scenarios
-from tests.support.cluster import Cluster, run, until
+from tests.support.cluster import run
+from tests.support.strategies import ALL, FOR_EVER, GOSSIP, SYNCHRONOUS, layout, numbers, same
 
-ALL = get_args(StrategyName)
-GOSSIP = ("adpsgd", "ring", "random-ring")
-SYNCHRONOUS = ("allreduce", "horovod", "delay-by-one")
-# Long enough that a busy machine loses no healthy worker.
-TIMEOUT_S = 12
-# For tests that wait out a frozen process, and in which no worker has to survive.
-SHORT_TIMEOUT_S = 4
-FOR_EVER = 10**6
+MIX_VALUES = {"adpsgd": [0, 4, 10, 30, 60], "ring": [0, 3, 9, 30, 60], "random-ring": [0, 3, 9, 30, 60]}
 
 
-def layout(name):
-    return {"workers_per_node": 2} if name == "hierarchical" else {}
+def own_scenarios(name, size, folder):
+    """The scenarios that only some strategies and sizes run, each with its arguments."""
+    if size == 3 and name in SYNCHRONOUS:
+        yield "pull", scenarios.pull_to_own_rank, []
+    if size == 4 and name not in SYNCHRONOUS:
+        yield "straggle", scenarios.straggle, [folder, [2, 3] if name == "hierarchical" else [2]]
+    if name in GOSSIP:
+        exchanges = [1] + [0] * (size - 1) if name == "adpsgd" else [2] * size
+        yield "mix", scenarios.mix_once, [MIX_VALUES[name], [0], exchanges]
 
 
-def numbers(results):
-    return sorted(number for result in results for number in result["numbers"])
+@pytest.fixture(scope="module")
+def results_of(tmp_path_factory):
+    """One cluster for each strategy and size runs every scenario. Gives the workers' results by scenario."""
+
+    @cache
+    def run_all(name, size):
+        folder = tmp_path_factory.mktemp("cluster")
+        extra = list(own_scenarios(name, size, folder))
+        results = run(name, size, scenarios.healthy_run, folder, extra, **layout(name))
+        return {part: [result[part] for result in results] for part in results[0]}
+
+    return run_all
 
 
-def same(values):
-    first, *others = values
-    assert all(other == first for other in others)
-    return first
-
-
-@pytest.fixture(
-    scope="module", params=[(name, size) for name in ALL for size in (3, 4, 5)], ids="{0[0]}-{0[1]}".format
-)
-def healthy_run(request, tmp_path_factory):
-    name, size = request.param
-    results = run(name, size, scenarios.healthy_run, tmp_path_factory.mktemp("results"), **layout(name))
-    return name, size, {part: [result[part] for result in results] for part in results[0]}
+@pytest.fixture(params=[(name, size) for name in ALL for size in (3, 4, 5)], ids="{0[0]}-{0[1]}".format)
+def healthy_run(request, results_of):
+    return *request.param, results_of(*request.param)
 
 
 def test_each_step_of_a_budget_is_taken_exactly_once(healthy_run):
@@ -122,12 +119,16 @@ def test_sigterm_to_one_worker_stops_all_at_one_state(healthy_run):
 
 
 @pytest.mark.parametrize("name", ALL)
-def test_a_stopped_phase_resumes_with_another_number_of_workers(name):
-    stopped = run(name, 3, scenarios.stop_on_sigterm, **layout(name))[0]
+def test_a_stopped_phase_resumes_on_fewer_workers_and_an_error_reaches_them_all(name, results_of):
+    stopped = results_of(name, 3)["stop"][0]
     done = stopped["done"]
-    results = run(name, 2, scenarios.resume, stopped["weights"], done, done + 20, **layout(name))
+    outcomes = run(name, 2, scenarios.resume_then_fail, stopped["weights"], done, done + 20, **layout(name))
+    results, errors = zip(*outcomes, strict=True)
     assert numbers(results) == list(range(done, done + 20))
     assert same(result["weights"] for result in results)[0] == pytest.approx(stopped["weights"][0] + 10)
+    for error in errors:
+        assert isinstance(error, InputError)
+        assert "a.tif is broken." in str(error)
 
 
 @pytest.mark.parametrize(
@@ -139,35 +140,29 @@ def test_a_stopped_phase_resumes_with_another_number_of_workers(name):
         ("delay-by-one", [[0, 2, 2, 3.5], [2, 3, 3.5, 3.5], [4, 4, 5, 3.5]]),
     ],
 )
-def test_synchronous_rules_by_hand(name, expected):
-    assert run(name, 3, scenarios.pull_to_own_rank) == [pytest.approx(row) for row in expected]
+def test_synchronous_rules_by_hand(name, expected, results_of):
+    # `hierarchical` is synchronous only on a single node, so it needs a cluster of its own.
+    seen = results_of(name, 3)["pull"] if name in SYNCHRONOUS else run(name, 3, scenarios.pull_to_own_rank)
+    assert seen == [pytest.approx(row) for row in expected]
 
 
 @pytest.mark.parametrize(
-    ("values", "expected"),
+    ("name", "expected"),
     [
-        ([0, 3, 9], [4, 4, 4]),
-        ([0, 3, 9, 30], [11, 4, 14, 13]),
-        ([0, 3, 9, 30, 60], [21, 4, 14, 33, 30]),
+        ("ring", [4, 4, 4]),
+        ("ring", [11, 4, 14, 13]),
+        ("ring", [21, 4, 14, 33, 30]),
+        # The first ring drawn for five workers is 4, 3, 1, 2, 0.
+        ("random-ring", [23, 14, 4, 31, 30]),
     ],
 )
-def test_ring_by_hand_with_one_worker_stepping(values, expected):
-    size = len(values)
-    assert run("ring", size, scenarios.mix_once, values, [0], [2] * size) == pytest.approx(expected, abs=1e-4)
-
-
-def test_random_ring_by_hand():
-    values = [0, 3, 9, 30, 60]
-    # The first ring drawn for five workers is 4, 3, 1, 2, 0.
-    assert run("random-ring", 5, scenarios.mix_once, values, [0], [2] * 5) == pytest.approx(
-        [23, 14, 4, 31, 30], abs=1e-4
-    )
+def test_rings_by_hand_with_one_worker_stepping(name, expected, results_of):
+    assert results_of(name, len(expected))["mix"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("size", [3, 4, 5])
-def test_adpsgd_by_hand(size):
-    values = [0, 4, 10, 30, 60][:size]
-    mixed = run("adpsgd", size, scenarios.mix_once, values, [0], [1] + [0] * (size - 1))
+def test_adpsgd_by_hand(size, results_of):
+    values, mixed = MIX_VALUES["adpsgd"][:size], results_of("adpsgd", size)["mix"]
     peer = [None, 2, 5, 15, 30].index(mixed[0])
     assert mixed == [mixed[0] if rank in (0, peer) else value for rank, value in enumerate(values)]
 
@@ -187,23 +182,24 @@ def test_large_averages_in_stages_and_over_uneven_nodes(name, size, per_node, ki
         assert error < 1e-5
 
 
-@pytest.mark.parametrize(("name", "slow"), [*((name, [2]) for name in GOSSIP), ("hierarchical", [2, 3])])
-def test_nobody_waits_for_a_slow_step_and_its_worker_still_exchanges(name, slow, tmp_path):
-    results = run(name, 4, scenarios.straggle, tmp_path, slow, **layout(name))
+@pytest.mark.parametrize("name", [*GOSSIP, "hierarchical"])
+def test_nobody_waits_for_a_slow_step_and_its_worker_still_exchanges(name, results_of):
+    results = results_of(name, 4)["straggle"]
     assert numbers(results) == list(range(160))
     assert len(results[2]["numbers"]) <= 2
-    assert results[0]["records"][2].exchanges > 5
+    assert results[0]["records"][2].exchanges - results[0]["records before"][2].exchanges > 5
 
 
-def test_adpsgd_exchanges_no_more_often_than_steps_ask_for(tmp_path):
-    records = run("adpsgd", 4, scenarios.straggle, tmp_path, [])[0]["records"]
+@pytest.mark.parametrize("size", [3, 4, 5])
+def test_adpsgd_exchanges_no_more_often_than_steps_ask_for(size, results_of):
+    records = results_of("adpsgd", size)["whole"][0]["records"]
     # A step makes one call at most, which both ends count.
-    assert 0 < sum(record.exchanges for record in records) <= 2 * 160
+    assert 0 < sum(record.exchanges for record in records) <= 2 * sum(record.steps for record in records)
 
 
 @pytest.mark.parametrize(("name", "scale"), [("allreduce", 2), ("hierarchical", 8**0.5), ("adpsgd", 3.5)])
-def test_the_learning_rate_is_higher_where_steps_are_averaged(name, scale):
-    assert run(name, 4, attrgetter("learning_rate_scale"), **layout(name)) == [pytest.approx(scale)] * 4
+def test_the_learning_rate_is_higher_where_steps_are_averaged(name, scale, results_of):
+    assert results_of(name, 4)["scale"] == [pytest.approx(scale)] * 4
 
 
 @pytest.mark.parametrize("name", ["adpsgd", "random-ring"])
@@ -211,109 +207,6 @@ def test_few_links_are_enough(name, tmp_path):
     results = run(name, 6, scenarios.straggle, tmp_path, [], max_links=4)
     assert same(result["weights"] for result in results)[0] == pytest.approx(160 / 6)
     assert all(record.exchanges for record in results[0]["records"])
-
-
-@pytest.mark.parametrize(
-    ("name", "size", "faults", "survivors"),
-    [
-        *((name, 5, {1: "kill", 3: "freeze"}, [0, 2, 4]) for name in GOSSIP),
-        ("hierarchical", 7, {3: "kill", 4: "freeze"}, [0, 1, 6]),
-    ],
-)
-def test_training_goes_on_without_killed_and_frozen_workers(name, size, faults, survivors, tmp_path):
-    with Cluster(
-        name, size, scenarios.inject_faults, tmp_path, faults, 200, peer_timeout_s=TIMEOUT_S, **layout(name)
-    ) as cluster:
-        first, second = zip(*cluster.results(survivors), strict=True)
-        frozen = max(faults)
-        cluster.signal(frozen, signal.SIGCONT)
-        assert isinstance(cluster.outcome(frozen), ClusterError)
-    assert same(result["done"] for result in first) == 200
-    same(result["weights"] for result in first)
-    assert len(list(tmp_path.glob("item-*"))) == 7
-    assert numbers(second) == list(range(60))
-    before, after = first[0]["records"], second[0]["records"]
-    assert [record.rank for record in after if not record.lost] == survivors
-    assert after[survivors[-1]].exchanges > before[survivors[-1]].exchanges
-
-
-def test_a_worker_that_hangs_with_a_healthy_heartbeat_is_given_up_and_ends(tmp_path):
-    settings = {"step_timeout_s": TIMEOUT_S, "peer_timeout_s": TIMEOUT_S}
-    with Cluster("adpsgd", 3, scenarios.inject_faults, tmp_path, {2: "hang"}, 60, **settings) as cluster:
-        _, second = cluster.results([0, 1])[0]
-        assert [record.lost for record in second["records"]] == [False, False, True]
-        until(lambda: cluster.workers[2][0].exitcode == 1)
-
-
-@pytest.mark.parametrize("fault", ["kill", "freeze"])
-@pytest.mark.parametrize(("name", "victim"), [*((name, 2) for name in SYNCHRONOUS), ("adpsgd", 0)])
-def test_the_loss_of_a_needed_worker_ends_the_rest_with_a_message(name, victim, fault, tmp_path):
-    timeout_s = SHORT_TIMEOUT_S if fault == "freeze" else TIMEOUT_S
-    with Cluster(
-        name, 3, scenarios.inject_faults, tmp_path, {victim: fault}, FOR_EVER, peer_timeout_s=timeout_s
-    ) as cluster:
-        for error in cluster.outcomes({0, 1, 2} - {victim}):
-            assert isinstance(error, ClusterError)
-            assert "Run the same command again" in str(error)
-
-
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-@pytest.mark.parametrize("name", ALL)
-def test_the_loss_of_the_store_gives_exit_code_1(name, number, tmp_path):
-    timeout_s = SHORT_TIMEOUT_S if number == signal.SIGSTOP else TIMEOUT_S
-    with Cluster(
-        name, 3, scenarios.inject_faults, tmp_path, {}, FOR_EVER, peer_timeout_s=timeout_s, **layout(name)
-    ) as cluster:
-        until(lambda: len(list(tmp_path.glob("stepping-*"))) == 3)
-        # Under Horovod the store is in worker 0.
-        os.kill((cluster.host or cluster.workers[0][0]).pid, number)
-        for error in cluster.outcomes([0, 1, 2] if cluster.host else [1, 2]):
-            assert error.exit_code == 1
-            assert "rendezvous store" in str(error)
-
-
-def test_leases_of_lost_workers_expire_and_a_slow_one_is_kept(tmp_path):
-    with Cluster(
-        "ring", 4, scenarios.lose_lease_holders, tmp_path, 2 * TIMEOUT_S, peer_timeout_s=TIMEOUT_S
-    ) as cluster:
-        by_leader, by_slow = cluster.results([0, 3])
-    assert by_slow
-    assert sorted(by_leader + by_slow) == list(range(9))
-
-
-@pytest.mark.parametrize("name", ALL)
-def test_an_error_in_shared_work_reaches_every_worker_with_its_exit_code(name):
-    with Cluster(name, 3, scenarios.fail_in_work, "share", **layout(name)) as cluster:
-        for error in cluster.outcomes():
-            assert isinstance(error, InputError)
-            assert "a.tif is broken." in str(error)
-
-
-def test_an_unexpected_error_keeps_its_traceback_on_one_worker():
-    with Cluster("adpsgd", 3, scenarios.fail_in_work, "once") as cluster:
-        own, *others = cluster.outcomes()
-    assert isinstance(own, ZeroDivisionError)
-    assert same((type(error), str(error)) for error in others) == (
-        ClusterError,
-        "Worker 0, merging: ZeroDivisionError('oops')",
-    )
-
-
-def test_a_stop_ends_shared_work_early():
-    with Cluster("adpsgd", 3, scenarios.stop_in_work) as cluster:
-        assert [type(error) for error in cluster.outcomes()] == [StoppedError] * 3
-
-
-def test_workers_with_different_networks_are_refused():
-    with Cluster("allreduce", 3, scenarios.disagree) as cluster:
-        for error in cluster.outcomes():
-            assert "2 weights), but worker 1 to phase (10 steps, 3 weights)" in str(error)
-
-
-def test_a_worker_that_never_starts_is_named():
-    with Cluster("adpsgd", 3, scenarios.disagree, absent=[2], start_timeout_s=TIMEOUT_S) as cluster:
-        for error in cluster.outcomes():
-            assert f"Worker 2 did not start within {TIMEOUT_S} s" in str(error)
 
 
 @pytest.mark.gpu
