@@ -26,10 +26,9 @@ GPUS_PER_NODE = 4
 PHASE_STEPS_EACH = 2000
 
 
-def bars(axes: Axes, values: dict[str, float], label: str, target: float, *, digits: int = 2) -> None:
+def bars(axes: Axes, values: dict[str, float], label: str, *, digits: int = 2) -> None:
     drawn = axes.barh(list(values), list(values.values()), color=BLUE, height=0.6)
     axes.bar_label(drawn, fmt=f"%.{digits}f", label_type="center", color="white")
-    axes.axvline(target, color=ORANGE, linestyle="--", label=f"target {target:.{digits}f}")
     axes.invert_yaxis()
     axes.set_xlabel(label)
 
@@ -43,8 +42,7 @@ def steps_of(row: Row) -> str:
 
 
 def accuracy(rows: Rows, axes: Axes) -> Table:
-    baseline = rows.get("allreduce") or next(iter(rows.values()))
-    bars(axes, column(rows, "building_iou"), "Building IoU", baseline["building_iou"] - 0.02, digits=3)
+    bars(axes, column(rows, "building_iou"), "Building IoU", digits=3)
     return [
         ("Strategy", "Building IoU", "Road F1", "Steps by worker"),
         *(
@@ -55,7 +53,7 @@ def accuracy(rows: Rows, axes: Axes) -> Table:
 
 
 def speed(rows: Rows, axes: Axes) -> Table:
-    bars(axes, column(rows, "speed_up"), "Speed of two workers against one", 1.8)
+    bars(axes, column(rows, "speed_up"), "Speed of two workers against one")
     return [
         ("Strategy", "Speed-up of the round", "Of the whole command", "Steps by worker"),
         *(
@@ -66,7 +64,7 @@ def speed(rows: Rows, axes: Axes) -> Table:
 
 
 def scaling(rows: Rows, axes: Axes) -> Table:
-    bars(axes, column(rows, "speed_up"), "Speed against one worker (compute simulated)", 14.7, digits=1)
+    bars(axes, column(rows, "speed_up"), "Speed against one worker (compute simulated)", digits=1)
     return [
         ("Strategy", "Workers", "Speed-up", "Exchanges per worker and step"),
         *(
@@ -77,7 +75,7 @@ def scaling(rows: Rows, axes: Axes) -> Table:
 
 
 def straggler(rows: Rows, axes: Axes) -> Table:
-    bars(axes, column(rows, "ratio"), "Time with a straggler against without (compute simulated)", 1.25)
+    bars(axes, column(rows, "ratio"), "Time with a straggler against without (compute simulated)")
     return [
         ("Strategy", "Time against no straggler", "The straggler's steps"),
         *(
@@ -159,23 +157,19 @@ def main() -> None:
     parser.add_argument("--page", type=Path, default=Path("docs/clusters.md"))
     options = parser.parse_args()
     page, results = options.page.read_text(encoding="utf-8"), read_results(options.results)
-    reports: list[Callable[[Rows, Axes], Table]] = [
-        accuracy,
-        speed,
-        scaling,
-        straggler,
-        faults,
-        consensus,
-        costs,
-    ]
-    for report in reports:
-        if (name := report.__name__) not in results:
+    reports: dict[str, Callable[[Rows, Axes], Table]] = {
+        report.__name__: report for report in (accuracy, speed, scaling, straggler, faults, consensus, costs)
+    }
+    # Rows from other hardware have a table of their own.
+    for name, report in (reports | {"straggler_xeon": straggler}).items():
+        if name not in results:
             continue
         figure, picture = Figure(figsize=(6.4, 3.2), layout="constrained"), f"images/cluster_{name}.png"
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
         section = f"{markdown(report(results[name], axes))}\n\n![A plot of the table above]({picture})"
-        figure.legend(loc="outside upper center", ncols=2 if name == "consensus" else 3, frameon=False)
+        if axes.get_legend_handles_labels()[0]:
+            figure.legend(loc="outside upper center", ncols=2 if name == "consensus" else 3, frameon=False)
         (options.page.parent / picture).parent.mkdir(exist_ok=True)
         figure.savefig(options.page.parent / picture, dpi=100)
         page = re.sub(f"(?s)(?<=<!-- {name} -->\n).*(?=<!-- /{name} -->)", f"{section}\n", page)
