@@ -1,6 +1,6 @@
-"""A model's scores on the three test sets, by the independent scorer, with default settings.
+"""A model's scores on the test sets, by the independent scorer, with default settings.
 
-python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model DIR] [--sets NAME...]
+python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model large|DIR] [--sets NAME...]
 """
 
 import argparse
@@ -10,7 +10,16 @@ from pathlib import Path
 import mapgen
 from benchmarks.refinement import score
 
-SETS = ("california/test", "massachusetts/test_boston", "massachusetts/test_suburbs")
+# Each test set's labels. Without any, the scorer counts what was found on empty ground.
+SETS = {
+    "country/test_farms": "country/labels.osm.pbf",
+    "country/test_towns": "country/labels.osm.pbf",
+    "country/test_empty": None,
+    "country/test_no_buildings": None,
+    "california/test": "california/osm.osm.pbf",
+    "massachusetts/test_boston": "massachusetts/osm.osm.pbf",
+    "massachusetts/test_suburbs": "massachusetts/osm.osm.pbf",
+}
 
 
 def main() -> None:
@@ -18,16 +27,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--scorer", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--model", type=Path, help="by default the shipped one")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--model", help="by default the default one")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     options = parser.parse_args()
     for name in options.sets:
-        imagery, out = options.data / name, options.work / name
-        masks = imagery.with_name(f"{imagery.name}_masks")
+        imagery, out, labels = options.data / name, options.work / name, SETS[name]
         mapgen.predict(imagery, model=options.model, out=out)
-        extra = ("--masks", masks) if masks.is_dir() else ()
-        figures = score(options.scorer, out, imagery, imagery.parent / "osm.osm.pbf", *extra)
-        print(json.dumps({"set": name, **figures}), flush=True)
+        extras = {
+            "--masks": imagery.with_name(f"{imagery.name}_masks"),
+            "--ignore": imagery.with_name("unsure.geojson"),
+        }
+        extra = [word for flag, path in extras.items() if labels and path.exists() for word in (flag, path)]
+        figures = score(options.scorer, out, imagery, options.data / labels if labels else None, *extra)
+        print(json.dumps({"model": options.model or "default", "set": name, **figures}), flush=True)
 
 
 if __name__ == "__main__":

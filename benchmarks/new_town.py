@@ -1,4 +1,4 @@
-"""How the shipped model's recipe does in a Californian town that it has not seen.
+"""How the recipe base-model does in a Californian town that it has not seen.
 
     python -m benchmarks.new_town DATA TOWN --scorer score.py --work DIR --training '{"steps": 3000}'
 
@@ -43,7 +43,7 @@ def main() -> None:
         "training": options.training,
     }
     started = time.process_time()
-    mapgen.train(load_recipe("default-model", changes), out=options.work / "trained")
+    mapgen.train(load_recipe("base-model", changes), out=options.work / "trained")
     row = {"town": options.town, "training": options.training, "cpu_s": round(time.process_time() - started)}
     mapgen.predict(town, model=options.work / "trained", out=options.work / "map")
     line = json.dumps(row | score(options.scorer, options.work / "map", town, california / "osm.osm.pbf"))

@@ -167,8 +167,9 @@ def _truth(data: Path, imagery: str) -> Truth:
     return Truth.on(data / imagery, data / "osm.osm.pbf", data / "osm_damaged.osm.pbf")
 
 
-def score(scorer: Path, out: Path, imagery: Path, osm: Path, *extra: str | Path) -> Figures:
-    command: list[str | Path] = [sys.executable, scorer, out, "--imagery", imagery, "--osm", osm, *extra]
+def score(scorer: Path, out: Path, imagery: Path, osm: Path | None, *extra: str | Path) -> Figures:
+    command: list[str | Path] = [sys.executable, scorer, out, "--imagery", imagery, *extra]
+    command += ["--osm", osm] if osm else []
     figures: Figures = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
     return figures
 
