@@ -1,16 +1,40 @@
-# Makes the shipped model. Run it in the benchmark data folder: mapgen train default-model --out final
-imagery: [california/train, massachusetts/train]
-osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf]
+# Step 4 of making the shipped models: the default one, distilled from the large one. See models/README.md.
+# In the benchmark data folder: mapgen train default-model --out default-model
+imagery:
+  - california/train
+  - massachusetts/train
+  - country/train/farms
+  - country/train/towns
+  - country/train/empty
+  - country/train/no_buildings
+osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:
-  init: imagenet
+  init: student-start/model
+  teacher: large
+  distillation: 0.6
+  unlabelled: [country/train/unlabelled]
+  unlabelled_weight: 0.13
+  hard_example_mining: true
   rounds: 1
-  steps: 9000
-  learning_rate: 0.012
-  # Smaller crops seldom show a large flat roof with its edges.
-  crop_px: 192
-  batch_size: 6
+  steps: 6000
+  crop_px: 160
+  # Fine-tuning uses 0.3 of it.
+  learning_rate: 0.03
   augmentation: 0.6
-  # Every Californian chip, and a sample of each tile of Massachusetts.
-  max_patches: 1800
+  # Every Californian chip, and a patch or two of each unlabelled image.
+  max_patches: 704
+  validation_share: 0.08
+  ignore: [country/unsure.geojson]
+  cache: cache
+  subsets:
+    california: {imagery: [california/train], weight: 0.29}
+    massachusetts: {imagery: [massachusetts/train], weight: 0.15, max_patches: 195}
+    farms: {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.25, max_patches: 900}
+    towns: {imagery: [country/train/towns], buildings: complete, roads: complete, weight: 0.13}
+    empty: {imagery: [country/train/empty], buildings: complete, roads: complete, weight: 0.09}
+    desert: {imagery: [country/train/no_buildings/desert*], buildings: complete, roads: unknown, weight: 0.015,
+       max_patches: 30}
+    no_buildings: {imagery: [country/train/no_buildings], buildings: complete, roads: unknown, weight: 0.075,
+       max_patches: 400}
 refine:
-  cyclegan_step_share: 0.02
+  cyclegan: false

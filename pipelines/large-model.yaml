@@ -1,4 +1,5 @@
-# Makes the large model. In the benchmark data folder, after base-model: mapgen train large-model --out large-model
+# Step 2 of making the shipped models: the large one. See models/README.md.
+# In the benchmark data folder: mapgen train large-model --out large-model
 imagery:
   - california/train
   - massachusetts/train

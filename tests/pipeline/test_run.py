@@ -3,6 +3,7 @@
 import pytest
 
 import mapgen
+from mapgen.config.architecture import Architecture
 from mapgen.config.training import RefineSettings, TrainingSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError, StoppedError
@@ -10,6 +11,7 @@ from mapgen.model.folder import load_model
 from mapgen.refine.schedule import best_round
 from mapgen.store.run import read_run
 from tests.support.models import colour_model
+from tests.support.rasters import WEST
 from tests.support.village import HOUSES, MAIN_STREET, read_features, write_labels, write_village
 
 QUICK = mapgen.Recipe(
@@ -74,6 +76,8 @@ def test_a_class_without_labels_is_never_found(inputs):
         ({"out": None}, "--out"),
         ({"init": "no-such-model"}, "not a model folder"),
         ({"steps": 0}, "steps"),
+        ({"unlabelled": "more"}, "needs a teacher"),
+        ({"teacher": "no-such-model"}, "not a model folder"),
     ],
 )
 def test_bad_input_is_refused_before_training(inputs, change, message):
@@ -85,3 +89,37 @@ def test_bad_input_is_refused_before_training(inputs, change, message):
 def test_training_does_not_replace_the_model_that_it_starts_from(inputs):
     with pytest.raises(InputError, match="another --out"):
         mapgen.train(QUICK, init=colour_model(inputs["out"] / "model"), **inputs)
+
+
+def test_a_student_learns_from_its_teacher_what_the_labels_lack(inputs, tmp_path):
+    write_labels(inputs["osm"], HOUSES[:3])
+    small = Architecture(widths=(16, 16, 16), decoder_widths=(16, 16, 16))
+    recipe = mapgen.Recipe(
+        training=TrainingSettings(architecture=small, batch_size=4, crop_px=64, steps=150, rounds=1),
+        refine=RefineSettings(cyclegan=False),
+    )
+    more = write_village(tmp_path / "more.tif", west=WEST + 6000)
+    result = mapgen.run(
+        recipe, init="random", teacher=colour_model(tmp_path / "teacher"), unlabelled=more, **inputs
+    )
+    assert (result.buildings, result.roads) == (9, 3)
+
+
+def test_a_teacher_at_another_resolution_is_refused(inputs, tmp_path):
+    with pytest.raises(InputError, match=r"teacher works at 0\.5 m"):
+        mapgen.train(
+            QUICK, init="random", teacher=colour_model(tmp_path / "teacher", resolution_m=0.5), **inputs
+        )
+
+
+def test_a_cache_outlives_the_job_and_spares_the_next_its_labelling(inputs, tmp_path):
+    recipe = mapgen.Recipe(training=QUICK.training.model_copy(update={"cache": tmp_path / "cache"}))
+    start = colour_model(tmp_path / "start")
+
+    def arrays_after(steps):
+        mapgen.train(recipe, init=start, teacher=start, steps=steps, **inputs)
+        return {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*.npy")}
+
+    first = arrays_after(1)
+    assert len(first) == 2
+    assert arrays_after(2) == first

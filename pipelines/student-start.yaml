@@ -1,0 +1,38 @@
+# Step 3 of making the shipped models: the base model, deepened, meets the open country. See models/README.md.
+# In the benchmark data folder: mapgen train student-start --out student-start
+imagery:
+  - california/train
+  - massachusetts/train
+  - country/train/farms
+  - country/train/towns
+  - country/train/empty
+  - country/train/no_buildings
+osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
+training:
+  init: base-model/model
+  architecture: {blocks: [1, 1, 2], decoder_blocks: [2, 1]}
+  wall_directions: true
+  # The base model only moves OSM's labels onto the roofs, and fills their gaps.
+  teacher: base-model/model
+  distillation: 0
+  rounds: 1
+  steps: 1800
+  crop_px: 160
+  batch_size: 6
+  learning_rate: 0.01
+  augmentation: 0.6
+  validation_share: 0.08
+  ignore: [country/unsure.geojson]
+  cache: cache
+  subsets:
+    california: {imagery: [california/train], weight: 0.29}
+    massachusetts: {imagery: [massachusetts/train], weight: 0.15, max_patches: 195}
+    farms: {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.25, max_patches: 900}
+    towns: {imagery: [country/train/towns], buildings: complete, roads: complete, weight: 0.13}
+    empty: {imagery: [country/train/empty], buildings: complete, roads: complete, weight: 0.09}
+    desert: {imagery: [country/train/no_buildings/desert*], buildings: complete, roads: unknown, weight: 0.015,
+       max_patches: 30}
+    no_buildings: {imagery: [country/train/no_buildings], buildings: complete, roads: unknown, weight: 0.075,
+       max_patches: 400}
+refine:
+  cyclegan: false
