@@ -28,7 +28,11 @@ class CellJob:
         self._mosaic, self._model, self._settings = mosaic, model, settings
         self._on_dask = bool(settings.workers or settings.scheduler)
         # With Dask this process only stitches, and leaves the GPUs to the workers.
-        predictor = open_predictor(model, quality=settings.quality, device="cpu" if self._on_dask else None)
+        predictor = open_predictor(
+            model, quality=settings.quality, device="cpu" if self._on_dask else settings.device
+        )
+        if not self._on_dask:
+            log.info("Mapping on %s in %s.", predictor.device_type, predictor.precision)
         self.mapper = Mapper(predictor, settings)
         self.store = CellStore(
             folder,

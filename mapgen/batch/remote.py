@@ -14,7 +14,7 @@ from mapgen.config.mapping import MappingSettings
 from mapgen.errors import ClusterError
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.inference.backends import default_device
+from mapgen.inference.backends import choose_device
 from mapgen.model.folder import Model
 
 
@@ -49,7 +49,9 @@ def _connect(settings: MappingSettings) -> AbstractContextManager[Client]:
     if settings.scheduler:
         return remote_cluster(settings.scheduler)
     workers = settings.workers or 1
-    threads = 1 if default_device() == "cpu" else max(MIN_GPU_THREADS, available_cores() // workers)
+    threads = (
+        1 if choose_device(settings.device) == "cpu" else max(MIN_GPU_THREADS, available_cores() // workers)
+    )
     return local_cluster(workers, threads_each=threads)
 
 

@@ -42,7 +42,7 @@ class MappingJob(WorkerPlugin):
         self._loaded: tuple[Mapper, Mosaic] | None = None
 
     def open(self, device_index: int) -> tuple["Mapper", "Mosaic"]:
-        from mapgen.inference.backends import default_device, open_predictor
+        from mapgen.inference.backends import choose_device, open_predictor
         from mapgen.inference.mapper import Mapper
         from mapgen.model.folder import load_model
 
@@ -56,7 +56,7 @@ class MappingJob(WorkerPlugin):
                     for name, content in self._model_files.items():
                         Path(folder, name).write_bytes(content)
                     model = load_model(Path(folder))
-                device = default_device(device_index)
+                device = choose_device(self._settings.device, index=device_index)
                 predictor = open_predictor(model, quality=self._settings.quality, device=device)
                 self._loaded = Mapper(predictor, self._settings), pickle.loads(self._mosaic)
             return self._loaded

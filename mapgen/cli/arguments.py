@@ -92,6 +92,14 @@ Strategy = Annotated[
     ),
 ]
 Workers = Annotated[int | None, Option(help="The number of local worker processes.")]
+Device = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="cpu, mps, cuda, or one GPU such as cuda:1.",
+        show_default="the fastest that works",
+    ),
+]
 
 Quality = Annotated[
     str | None,
@@ -122,7 +130,7 @@ def normalise_arguments(words: Sequence[str]) -> list[str]:
         elif (
             flag in _PATH_LISTS and not word.startswith("-") and not word.lower().endswith((".yaml", ".yml"))
         ):
-            result += [flag, word]
+            result += [str(flag), word]
         else:
             name = word.partition("=")[0]
             flag = name if name in (*_PATH_LISTS, "--bbox") else None

@@ -11,6 +11,7 @@ from mapgen.cli.arguments import (
     Area,
     Bands,
     Bbox,
+    Device,
     Imagery,
     Init,
     Json,
@@ -82,6 +83,7 @@ def run(
     unlabelled: Unlabelled = None,
     strategy: Strategy = None,
     workers: Workers = None,
+    device: Device = None,
     quality: Quality = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -107,6 +109,7 @@ def train(
     unlabelled: Unlabelled = None,
     strategy: Strategy = None,
     workers: Workers = None,
+    device: Device = None,
 ) -> None:
     """Train a model and repair the labels, without mapping. Also runs under torchrun and horovodrun."""
     if result := mapgen.train(**locals()):
@@ -129,6 +132,7 @@ def predict(
     out: Out = None,
     model: Model = None,
     workers: Workers = None,
+    device: Device = None,
     quality: Quality = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -205,6 +209,7 @@ def serve(
     year: Year = None,
     bands: Bands = None,
     model: Model = None,
+    device: Device = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port to listen on.")] = 8000,
     allow_unauthenticated: Annotated[

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mapgen.config.base import Settings
+from mapgen.config.device import DeviceName
 
 Quality = Literal["fast", "best"]
 
@@ -32,6 +33,8 @@ class VectorSettings(Settings):
 
 class MappingSettings(Settings):
     quality: Quality = "fast"
+    # None is the fastest that works.
+    device: DeviceName | None = None
     workers: PositiveInt | None = None
     scheduler: str | None = None
     # The side of a cell. It sets how much work a kill loses, and has no effect on the map.

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from mapgen.config.architecture import Architecture
 from mapgen.config.base import Settings
+from mapgen.config.device import DeviceName
 
 StrategyName = Literal[
     "allreduce", "horovod", "adpsgd", "ring", "random-ring", "delay-by-one", "hierarchical"
@@ -49,6 +50,8 @@ class TrainingSettings(Settings):
     init: str | None = None
     strategy: StrategyName | None = None
     workers: PositiveInt | None = None
+    # None is the fastest that works.
+    device: DeviceName | None = None
 
     # For a fresh start. A model brings its own, and is reshaped if the recipe sets another.
     architecture: Architecture = Architecture()

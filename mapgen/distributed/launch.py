@@ -33,7 +33,7 @@ def is_worker() -> bool:
     return read_placement() is not None
 
 
-def join(name: StrategyName | None, settings: ClusterSettings) -> Strategy:
+def join(name: StrategyName | None, settings: ClusterSettings, *, device: str | None = None) -> Strategy:
     """Wait for the other workers. The caller closes the strategy, also after a failure."""
     placement = read_placement()
     if placement is None or placement.world_size == 1:
@@ -46,7 +46,7 @@ def join(name: StrategyName | None, settings: ClusterSettings) -> Strategy:
         )
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(threads_each(placement.local_size))
-    use_device(placement.local_rank)
+    use_device(device, index=placement.local_rank)
     if placement.under_horovod:
         return start_horovod(placement, settings)
     return TORCH_STRATEGIES[name](

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -20,7 +21,7 @@ CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 
 # The bits that are all set in an infinity or a NaN. numpy has no bfloat16, so floats are read as integers.
-_EXPONENT_BITS = {
+_EXPONENT_BITS: dict[str, np.unsignedinteger[Any]] = {
     "F16": np.uint16(0x7C00),
     "BF16": np.uint16(0x7F80),
     "F32": np.uint32(0xFF << 23),

@@ -32,7 +32,7 @@ class Head(Settings):
         """(a, b), such that a value v is stored as the byte a * v + b."""
         return (255.0, 0.0) if self.activation == "sigmoid" else (127.5, 127.5)
 
-    def channel_matrix(self, linear: NDArray[np.float64]) -> NDArray[np.float64]:
+    def channel_matrix(self, linear: NDArray[np.floating]) -> NDArray[np.float64]:
         """What multiplies the channels when the image's (x, y) are turned, mirrored or scaled by `linear`."""
         if not self.rotation_order:
             return np.eye(self.channels)

@@ -15,8 +15,9 @@ class Predictor(Protocol):
     """Any number of threads may call it at once."""
 
     card: ModelCard
-    # Such as cpu or cuda.
+    # Such as cpu or cuda, and float32 or bfloat16.
     device_type: str
+    precision: str
     batch_size: int
     # Of all that its answers depend on: the model, the backend, the precision and the quality.
     fingerprint: str

@@ -31,12 +31,15 @@ _KEYS = {
 }
 
 
-def recipe_from(arguments: Mapping[str, object], *, workers_of: Sequence[str] = ()) -> Recipe:
-    """The recipe that a command's arguments describe. `workers` goes to each of the sections named."""
+def recipe_from(arguments: Mapping[str, object], *, sections: Sequence[str] = ()) -> Recipe:
+    """The recipe that a command's arguments describe. `workers` and `device` go to each of the sections."""
     overrides = {_KEYS.get(name, name): value for name, value in arguments.items()}
-    source, workers = overrides.pop("recipe", None), overrides.pop("workers", None)
+    source = overrides.pop("recipe", None)
     assert source is None or isinstance(source, Recipe | str | Path)
-    return load_recipe(source, overrides | {f"{section}.workers": workers for section in workers_of})
+    for name in ("workers", "device"):
+        value = overrides.pop(name, None)
+        overrides |= {f"{section}.{name}": value for section in sections}
+    return load_recipe(source, overrides)
 
 
 def run(
@@ -57,11 +60,12 @@ def run(
     unlabelled: Locations = (),
     strategy: StrategyName | None = None,
     workers: int | None = None,
+    device: str | None = None,
     quality: Quality | None = None,
     scheduler: str | None = None,
 ) -> "MapResult":
     """Train on the imagery while repairing its labels, then map it. Check `failures` on the result."""
-    settings = recipe_from(locals(), workers_of=("training", "mapping"))
+    settings = recipe_from(locals(), sections=("training", "mapping"))
     from mapgen.pipeline.run import run_job
 
     return run_job(settings)
@@ -85,9 +89,10 @@ def train(
     unlabelled: Locations = (),
     strategy: StrategyName | None = None,
     workers: int | None = None,
+    device: str | None = None,
 ) -> "TrainResult | None":
     """Write a model and repaired labels. Under torchrun or horovodrun, ranks other than 0 return None."""
-    settings = recipe_from(locals(), workers_of=("training",))
+    settings = recipe_from(locals(), sections=("training",))
     from mapgen.pipeline.train import train_job
 
     return train_job(settings)
@@ -105,11 +110,12 @@ def predict(
     out: Location | None = None,
     model: Location | None = None,
     workers: int | None = None,
+    device: str | None = None,
     quality: Quality | None = None,
     scheduler: str | None = None,
 ) -> "MapResult":
     """Map imagery with a model, by default the shipped one. Check `failures` on the result."""
-    settings = recipe_from(locals(), workers_of=("mapping",))
+    settings = recipe_from(locals(), sections=("mapping",))
     from mapgen.pipeline.predict import predict_job
 
     return predict_job(settings)

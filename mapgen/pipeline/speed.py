@@ -42,6 +42,7 @@ def machine_speed(recipe: Recipe, card: ModelCard, *, may_load_model: bool) -> S
     machine = (
         platform.node(),
         cores,
+        recipe.mapping.device,
         [os.environ.get(name) for name in ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")],
     )
     work = card.architecture.model_dump(), card.window_px, card.halo_px, recipe.mapping.quality
@@ -60,7 +61,7 @@ def machine_speed(recipe: Recipe, card: ModelCard, *, may_load_model: bool) -> S
 
 def _from_model(recipe: Recipe) -> Speed:
 
-    predictor = open_predictor(load_model(recipe.model))
+    predictor = open_predictor(load_model(recipe.model), device=recipe.mapping.device)
     card, batch = predictor.card, predictor.batch_size
     side = card.window_px + 2 * card.halo_px
     rgb = np.random.default_rng(0).integers(0, 256, (batch, 3, side, side), dtype=np.uint8)

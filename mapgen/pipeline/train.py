@@ -13,7 +13,7 @@ from mapgen.distributed.launch import is_worker, join, launch_local
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.networks.device import gpu_count
+from mapgen.networks.device import default_workers
 from mapgen.pipeline.folder import check_inputs, claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.osm import OpenLabels, open_labels
@@ -56,7 +56,7 @@ def train_job(recipe: Recipe) -> TrainResult | None:
 
 def worker_job(recipe: Recipe) -> None:
     """One of the local workers of a job that holds the folder's lock and writes the results itself."""
-    with closing(join(recipe.training.strategy, recipe.cluster)) as strategy:
+    with closing(join(recipe.training.strategy, recipe.cluster, device=recipe.training.device)) as strategy:
         _train_with(recipe, strategy)
 
 
@@ -70,7 +70,7 @@ def _train_with(recipe: Recipe, strategy: Strategy) -> None:
 def run_training(
     recipe: Recipe, stage: TrainingStage, timings: dict[str, float], strategy: Strategy | None = None
 ) -> Trained:
-    workers = recipe.training.workers or max(1, gpu_count())
+    workers = recipe.training.workers or default_workers(recipe.training.device)
     with timed(timings, "training"):
         if stage.is_finished:
             log.info("This training has been done already, and its model is used again.")
@@ -90,7 +90,7 @@ def _joined(recipe: Recipe) -> Iterator[Strategy | None]:
     if not is_worker():
         yield None
         return
-    with closing(join(recipe.training.strategy, recipe.cluster)) as strategy:
+    with closing(join(recipe.training.strategy, recipe.cluster, device=recipe.training.device)) as strategy:
         yield strategy
 
 

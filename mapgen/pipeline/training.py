@@ -28,7 +28,7 @@ from mapgen.training.subsets import choose_subsets
 log = logging.getLogger(__name__)
 
 # Settings that have no effect on the result, and paths, whose contents count in their place.
-_NOT_IN_KEY = {"strategy", "workers", "checkpoint_every_s", "cache"}
+_NOT_IN_KEY = {"strategy", "workers", "device", "checkpoint_every_s", "cache"}
 _NOT_IN_KEY |= {"init", "teacher", "unlabelled", "ignore", "no_buildings", "no_roads"}
 _POOR_IOU = 0.2
 
@@ -82,7 +82,10 @@ class TrainingStage:
         return self._finished.exists()
 
     def train(self, strategy: Strategy) -> None:
-        settings, device = self._recipe.training, use_device(strategy.local_rank)
+        settings, device = (
+            self._recipe.training,
+            use_device(self._recipe.training.device, index=strategy.local_rank),
+        )
         precision = str(fast_dtype(device, training=True)).removeprefix("torch.")
         source = self._read_patches(strategy)
         held_out = sum(patch.validation for patch in source.patches)

@@ -15,13 +15,16 @@ def serve(
     year: int | None = None,
     bands: str | None = None,
     model: Location | None = None,
+    device: str | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     allow_unauthenticated: bool = False,
 ) -> None:
     """Serve a finished map, or map imagery live, until the process is told to stop."""
     where = {"imagery": imagery, "bbox": bbox, "area": area, "year": year, "bands": bands}
-    settings = recipe_from({"recipe": recipe, "model": model, **where})
+    settings = recipe_from(
+        {"recipe": recipe, "model": model, "device": device, **where}, sections=("mapping",)
+    )
     from mapgen.service.server import serve_map  # loads torch, so it waits until the settings are good
 
     finished = None if folder is None else Path(folder)

@@ -69,7 +69,11 @@ def open_service(folder: Path | None, recipe: Recipe, settings: ServiceSettings)
         imagery = imagery or _imagery_of(run.map, bands=bands if isinstance(bands, str) else None)
         if model_folder is None and (folder / "model" / CARD_FILE).is_file():
             model_folder = folder / "model"
-    mapper = Mapper(open_predictor(load_model(model_folder), quality=recipe.mapping.quality), recipe.mapping)
+    predictor = open_predictor(
+        load_model(model_folder), quality=recipe.mapping.quality, device=recipe.mapping.device
+    )
+    log.info("Mapping on %s in %s.", predictor.device_type, predictor.precision)
+    mapper = Mapper(predictor, recipe.mapping)
     cache_bytes = settings.cache_mb * 10**6
     if source is None and imagery is not None:
         cache_bytes //= 2

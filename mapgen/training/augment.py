@@ -49,7 +49,7 @@ def relight(rgb: Bytes, strength: float, random: Generator) -> Bytes:
     def sometimes(chance: float) -> bool:
         return random.random() < chance * strength
 
-    image = rgb.astype(np.float32) / 255
+    image = np.asarray(rgb, np.float32) / np.float32(255)
     if sometimes(0.2):
         shade = np.ones(rgb.shape[:2], np.float32)
         corners = random.integers(0, len(rgb), 2) + random.integers(-40, 40, (4, 2))

@@ -38,7 +38,7 @@ def fit(
 ) -> Model:
     """The model after some steps of a task. It goes on from the checkpoint if there is one."""
     settings, strategy = settings or TrainingSettings(), strategy or Strategy()
-    device = device or pick_device(strategy.local_rank)
+    device = device or pick_device(settings.device, index=strategy.local_rank)
     running = start_task(model, task, settings, device)
     loader = BatchLoader(dataset, model.card, settings)
     run_steps(running, loader, strategy, settings, device, phase=phase, steps=steps, checkpoint=checkpoint)

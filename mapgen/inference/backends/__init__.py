@@ -6,17 +6,17 @@ from mapgen.model.predictor import Predictor
 
 
 def open_predictor(model: Model, *, quality: Quality = "fast", device: str | None = None) -> Predictor:
-    """Without a device, the fastest that there is."""
+    """Without a device, the fastest that works."""
     from mapgen.inference.backends.pytorch import TorchPredictor
 
     return TorchPredictor(model, quality=quality, device=device)
 
 
-def default_device(index: int = 0) -> str:
+def choose_device(name: str | None, *, index: int = 0) -> str:
     """Such as cpu or cuda:1. Workers on one node pass their index, to spread over its GPUs."""
     from mapgen.inference.backends import pytorch
 
-    return pytorch.default_device(index)
+    return pytorch.choose_device(name, index)
 
 
 def set_threads(count: int) -> int:

@@ -1,5 +1,7 @@
 """Running a model with torch, as fast as the hardware allows."""
 
+import threading
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -21,6 +23,9 @@ from mapgen.store.files import fingerprint
 
 GPU_BATCH = 8
 
+# Threads would each hold a batch's memory on the GPU, and MPS is not safe for several at all.
+_gpu_lock = threading.Lock()
+
 
 class TorchPredictor:
     def __init__(
@@ -33,11 +38,12 @@ class TorchPredictor:
     ) -> None:
         self.card = model.card
         self._quality = quality
-        self._device = torch.device(device) if device else pick_device()
+        self._device = pick_device(device)
         self._dtype = dtype or fast_dtype(self._device, training=False)
         self.device_type = self._device.type
+        self.precision = str(self._dtype).removeprefix("torch.")
         self.batch_size = 1 if self.device_type == "cpu" else GPU_BATCH
-        self.fingerprint = fingerprint(model.fingerprint(), "torch", self._dtype, quality)
+        self.fingerprint = fingerprint(model.fingerprint(), "torch", self.precision, quality)
         self._network = load_network(model).requires_grad_(False)
         _fold_batch_norms(self._network)
         self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -50,6 +56,12 @@ class TorchPredictor:
         self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], *, features: NDArray[np.float16] | None = None
     ) -> Prediction:
         """`features` are the frozen encoder's, if the caller has them already."""
+        with nullcontext() if self.device_type == "cpu" else _gpu_lock:
+            return self._predict(rgb, valid, features)
+
+    def _predict(
+        self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], features: NDArray[np.float16] | None
+    ) -> Prediction:
         mask = self._upload(valid)
         pixels = normalise(self._upload(rgb), mask, self.card).to(self._dtype)
         if self._quality == "fast":
@@ -89,8 +101,8 @@ class TorchPredictor:
         return values
 
 
-def default_device(index: int) -> str:
-    return str(pick_device(index))
+def choose_device(name: str | None, index: int) -> str:
+    return str(pick_device(name, index=index))
 
 
 def set_threads(count: int) -> int:
