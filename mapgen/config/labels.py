@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, TypeVar
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
 
 from mapgen.config.base import Settings
 
@@ -60,6 +60,21 @@ class LabelRules(Settings):
     lane_width_m: Annotated[Width, Field(gt=0)] = 3.5
     # For lines without OSM's tags, such as a county's centrelines.
     untagged_width_m: Annotated[Width, Field(gt=0)] = 7.0
+    # For a layer without OSM's tags: the column that holds each row's class, if it is not a usual one.
+    class_column: str | None = None
+    # What a value of a class column means: `building`, `road`, a key of `road_widths_m`, or `ignore`.
+    classes: dict[Annotated[str, BeforeValidator(str)], str] = Field(default={})
+
+    @field_validator("classes")
+    @classmethod
+    def _known_meanings(cls, classes: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        tidy = {value.strip().lower(): meaning.strip().lower() for value, meaning in classes.items()}
+        known = {"building", "road", "ignore", *info.data.get("road_widths_m", ())}
+        if unknown := sorted(set(tidy.values()) - known):
+            raise ValueError(
+                f"`{unknown[0]}` must be building, road, ignore or a key of labels.road_widths_m"
+            )
+        return tidy
 
     @field_validator("buildings", "hidden_buildings", "road_widths_m", "optional_roads", "hidden_roads")
     @classmethod

@@ -19,14 +19,16 @@ import pyogrio
 import shapely
 from numpy.typing import NDArray
 from pyogrio.errors import DataLayerError, DataSourceError
+from shapely import Geometry
 
 from mapgen.config.text import NARROW, decode
 from mapgen.errors import InputError
 from mapgen.geo.crs import LONLAT, Bounds
 from mapgen.geo.unpacking import head_of
-from mapgen.geo.wkb import is_curved, is_safe
+from mapgen.geo.wkb import is_curved, readable
 
 _BATCH_ROWS = 4096
+_GEOMETRY_COLUMNS = ("geometry", "geom", "the_geom", "wkb_geometry", "wkb", "shape")
 _FORMATS = "GeoJSON, GeoPackage, Shapefile, File Geodatabase, FlatGeobuf or GeoParquet"
 
 
@@ -73,8 +75,9 @@ class GdalTable:
         if path.suffix.lower() == ".shp":
             _check_shapefile(path, name)
         self._path, self._layer, self._name = str(path.absolute()), layer, name
+        self._open_options = _open_options(path)
         with reading(name):
-            info = pyogrio.read_info(self._path, layer=layer)
+            info = pyogrio.read_info(self._path, layer=layer, **self._open_options)
         self.crs: str | None = info["crs"]
         self.fields: list[str] = list(info["fields"])
         # Without an index, GDAL's filter saves little, and hides the rows whose geometry it cannot read.
@@ -83,11 +86,17 @@ class GdalTable:
     @staticmethod
     def layer_names(path: Path, name: str) -> list[str]:
         with reading(name):
-            return [layer for layer, shape in pyogrio.list_layers(str(path.absolute())) if shape is not None]
+            if options := _open_options(path):  # which `list_layers` does not take
+                info = pyogrio.read_info(str(path.absolute()), **options)
+                layers = [(info["layer_name"], info["geometry_type"])]
+            else:
+                layers = pyogrio.list_layers(str(path.absolute()))
+        return [layer for layer, shape in layers if shape is not None]
 
     def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[RowBatch]:
         bounds = bounds if self._indexed else None
         options = {"layer": self._layer, "columns": list(fields), "bbox": bounds, "return_fids": True}
+        options |= self._open_options
         with ExitStack() as stack:
             with reading(self._name):
                 opened = pyogrio.open_arrow(self._path, batch_size=_BATCH_ROWS, use_pyarrow=True, **options)
@@ -119,7 +128,7 @@ class ParquetTable:
         with reading(name):
             schema = pq.read_schema(path)
         try:
-            geo = json.loads((schema.metadata or {})[b"geo"])
+            geo = _geo_metadata(schema)
             self._geometry = geo["primary_column"]
             column = geo["columns"][self._geometry]
             is_wkb = column["encoding"] == "WKB" and self._geometry in schema.names
@@ -147,6 +156,22 @@ class ParquetTable:
                 yield batch
 
 
+def _open_options(path: Path) -> dict[str, str]:
+    """GDAL finds WKT only in a column of that name. Google's Open Buildings call theirs `geometry`."""
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return {}
+    return {"GEOM_POSSIBLE_NAMES": ",".join(_GEOMETRY_COLUMNS), "KEEP_GEOM_COLUMNS": "NO"}
+
+
+def _geo_metadata(schema: Any) -> Any:
+    """Spark and DuckDB may write WKB without GeoParquet's metadata. It is then taken to be in degrees."""
+    if b"geo" in (schema.metadata or {}):
+        return json.loads(schema.metadata[b"geo"])
+    binary = [field.name for field in schema if field.type in (pa.binary(), pa.large_binary())]
+    name = next((name for name in binary if name.lower() in _GEOMETRY_COLUMNS), None)
+    return {"primary_column": name, "columns": {name: {"encoding": "WKB"}}}
+
+
 def _check_shapefile(path: Path, name: str) -> None:
     """GDAL reads a Shapefile that was cut short as if its last rows were empty."""
     needed_bytes = {path: 2 * int.from_bytes(head_of(path)[24:28], "big")}
@@ -159,11 +184,23 @@ def _check_shapefile(path: Path, name: str) -> None:
 
 
 def _batch(numbers: list[int], shapes: list[bytes | None], rows: Any, fields: Collection[str]) -> RowBatch:
-    safe = np.array([wkb if wkb and is_safe(wkb) else None for wkb in shapes], object)
-    geometries = shapely.force_2d(shapely.from_wkb(safe, on_invalid="fix"))
+    safe = np.array([readable(wkb) if wkb else None for wkb in shapes], object)
+    parsed = shapely.from_wkb(safe, on_invalid="fix")
+    geometries = shapely.force_2d(parsed)
+    is_model = shapely.has_z(parsed) & (shapely.get_type_id(parsed) >= shapely.GeometryType.MULTIPOLYGON)
+    for row in np.flatnonzero(is_model):
+        geometries[row] = _footprint(geometries[row])
     # The last of a name, because GDAL may also give the row number under the name of a field.
     columns = {field: rows.column(rows.schema.get_all_field_indices(field)[-1]) for field in fields}
     return RowBatch(numbers, geometries, {field: _values(column) for field, column in columns.items()})
+
+
+def _footprint(model: Geometry) -> Geometry:
+    """The outline of a 3D model, such as a multipatch, whose faces overlap when seen from above."""
+    faces = shapely.get_parts(shapely.get_parts(model))
+    if not len(faces) or (shapely.get_dimensions(faces) < 2).any() or not np.isfinite(model.bounds).all():
+        return model
+    return shapely.union_all(shapely.make_valid(faces, method="structure", keep_collapsed=False))
 
 
 def _values(column: Any) -> list[object]:

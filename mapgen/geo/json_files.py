@@ -26,11 +26,15 @@ _FEATURE_DEPTH = 3  # in the list, in the collection
 _MEMBER = re.compile(rb'"(?i:type|features|geometry|geometries|coordinates|properties|crs)"\s*:')
 _ODD_FEATURE = re.compile(rb'("type"\s*:\s*)"(?!Feature")(?i: *feature *)"')
 _FEATURE = re.compile(rb'"type"\s*:\s*"Feature"')
+# Microsoft's road detections have one before each feature.
+_COUNTRY_CODE = re.compile(rb"(?m)^[A-Z]{2,3}\t(?=\{)")
+# GDAL would go by these suffixes, and not by the content.
+_TABLE_SUFFIXES = (".csv", ".tsv", ".psv")
 _GEOMETRY = re.compile(rb'"geometry"\s*:\s*\{\s*"(?:type|coordinates)"')
 
 
 def is_json(text_head: str) -> bool:
-    return text_head.startswith(("{", "["))
+    return text_head.startswith(("{", "[")) or _COUNTRY_CODE.match(text_head[:8].encode()) is not None
 
 
 @contextmanager
@@ -43,11 +47,11 @@ def checked_json(path: Path, name: str) -> Iterator[Path]:
     checker.finish()
     with path.open("rb") as file:
         was_tidy = hashlib.file_digest(file, "sha256").digest() == tidy.digest()
-    if was_tidy:
+    if was_tidy and path.suffix.lower() not in _TABLE_SUFFIXES:
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="mapgen-", ignore_cleanup_errors=True) as folder:
-        copy = Path(folder) / path.name
+        copy = Path(folder) / f"{path.stem}.json"
         with copy.open("wb") as target:
             target.writelines(_tidy_chunks(path))
         yield copy
@@ -65,6 +69,8 @@ def _tidy_chunks(path: Path) -> Iterator[bytes]:
 
 
 def _respelt(text: bytes) -> bytes:
+    if b"\t{" in text:
+        text = _COUNTRY_CODE.sub(b"", text)
     return _ODD_FEATURE.sub(rb'\1"Feature"', _MEMBER.sub(lambda member: member[0].lower(), text))
 
 

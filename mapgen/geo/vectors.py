@@ -1,9 +1,11 @@
 """Streams the rows of vector files in longitude and latitude, for areas, labels and references."""
 
+import json
+import logging
 import math
 import os
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +26,14 @@ if TYPE_CHECKING:
     from mapgen.geo.drivers import GdalTable, ParquetTable
 
 # What counts as a dataset inside a folder or a zip archive.
-_SUFFIXES = (".shp", ".gpkg", ".gdb", ".geojson", ".fgb", ".parquet", ".geoparquet", ".kml", ".tab")
+_SUFFIXES = (
+    *(".shp", ".gpkg", ".gdb", ".fgb", ".parquet", ".geoparquet", ".kml", ".kmz", ".tab", ".gml", ".dxf"),
+    *(".geojson", ".geojsonl", ".geojsons", ".geojson.gz", ".geojsonl.gz", ".csv.gz"),
+)
+# These count only where there is nothing else: beside a dataset, they are its metadata.
+_PLAIN_SUFFIXES = (".json", ".jsonl", ".ndjson", ".tsv", ".csv")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +122,9 @@ def open_layers(path: Path, *, name: str, layer: str | None = None) -> Iterator[
 
     with ExitStack() as stack:
         found: list[tuple[str, Path, bool]] = []
-        for dataset in _datasets(path):
+        for dataset in _datasets(path, stack):
+            if dataset != path and dataset.suffix.lower() == ".gz":
+                dataset = stack.enter_context(unpacked(dataset))
             head = b"" if dataset.is_dir() else head_of(dataset)
             if head.startswith(b"PAR1"):
                 found.append((dataset.stem, dataset, True))
@@ -152,13 +163,28 @@ def several_layers(name: str, layers: list[VectorLayer]) -> InputError:
     return InputError(f"{name} has the layers {names}. Name one, as in {name}:{layers[0].name}.")
 
 
-def _datasets(path: Path) -> list[Path]:
+def _datasets(path: Path, stack: ExitStack) -> list[Path]:
     if not path.is_dir() or path.suffix.lower() == ".gdb":
         return [path]
-    inside = sorted(entry for entry in path.rglob("*") if not entry.name.startswith("."))
-    # A .json beside other datasets is their metadata.
-    datasets = [entry for entry in inside if entry.suffix.lower() in _SUFFIXES]
-    return datasets or [entry for entry in inside if entry.suffix.lower() == ".json"]
+    inside = _entries(path)
+    archives = [entry for entry in inside if entry.suffix.lower() == ".zip"]
+    if not any(map(_is_dataset, inside)):  # a folder of downloads, as TIGER has one for each county
+        inside += [
+            entry for archive in archives for entry in _entries(stack.enter_context(unpacked(archive)))
+        ]
+    else:
+        for archive in archives:
+            log.warning("Skipping %s, which lies beside other data. To read it, name it.", archive.name)
+    datasets = list(filter(_is_dataset, inside))
+    return datasets or [entry for entry in inside if entry.suffix.lower() in _PLAIN_SUFFIXES]
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.rglob("*") if not entry.name.startswith("."))
+
+
+def _is_dataset(path: Path) -> bool:
+    return path.name.lower().endswith(_SUFFIXES)
 
 
 def _boxes_intersect(geometries: NDArray[np.object_], bounds: Bounds | None) -> NDArray[np.bool_]:
@@ -173,4 +199,11 @@ def _plain(value: object) -> Value:
         return None if not math.isfinite(value) else int(value) if value.is_integer() else value
     if value is None or isinstance(value, int):
         return value
+    if isinstance(value, str) and value.startswith("{") and '"primary"' in value:
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict) and "primary" in value:  # Overture's names
+        return _plain(value["primary"])
+    if isinstance(value, list):
+        return ";".join(str(_plain(item)) for item in value) or None
     return str(value).strip() or None

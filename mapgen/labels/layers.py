@@ -3,6 +3,8 @@
 import logging
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import shapely
@@ -10,6 +12,8 @@ import shapely
 from mapgen.config.labels import LabelRules
 from mapgen.geo.vectors import Record, VectorLayer, open_layers, several_layers
 from mapgen.labels.candidates import Candidate, SearchArea
+from mapgen.labels.classes import BUILDING, IGNORE, PATHS, ROAD, Classifier, split_list
+from mapgen.labels.outlines import join_walls, lines_are_outlines
 from mapgen.labels.tags import is_yes
 
 log = logging.getLogger(__name__)
@@ -37,7 +41,10 @@ _OWN_EXTRAS = ("unconfirmed_buildings", "unconfirmed_roads", "roads_as_found")
 _ONEWAY_OF_GEOFABRIK = {"F": "yes", "T": "-1", "B": "no"}
 # GDAL keeps the tags that have no column of their own as "key"=>"value",...
 _OTHER_TAG = re.compile(r'(?:^|,)"([\w:]+)"=>"((?:[^"\\]|\\.)*)"')
-_PATHS = ("footway", "path", "cycleway", "steps", "pedestrian", "proposed", "construction")
+# OSM's, Overture's and TIGER's.
+_NAME_FIELDS = ("name", "names", "names.primary", "fullname")
+_PUBLISHERS_FIELDS = ("fclass", "other_tags", "subclass", "road_flags", "is_underground")
+_PART = re.compile(r"part-\d+")
 _COMMON_BUILDINGS = ("yes", "no", "house", "detached", "apartments")
 
 
@@ -46,12 +53,13 @@ def read_layers(
 ) -> Iterator[Candidate]:
     """Stream the shapes near the ground from an unpacked file. `name` is for messages."""
     with open_layers(path, name=name, layer=layer) as layers:
-        if layer or len(layers) == 1:
+        # Microsoft and Overture publish one table as many files named part-00000 and so on.
+        if layer or len(layers) == 1 or all(_PART.match(one.name) for one in layers):
             chosen = dict.fromkeys(layers, frozenset({_LINES, _POLYGONS}))
         else:
             chosen = _label_layers(layers, name)
         for one, dimensions in chosen.items():
-            yield from _candidates(one, dimensions, rules, search)
+            yield from _LayerReader(one, dimensions, rules, search).candidates()
 
 
 def _label_layers(layers: list[VectorLayer], name: str) -> dict[VectorLayer, frozenset[int]]:
@@ -75,55 +83,110 @@ def _declared_dimensions(layer: VectorLayer) -> frozenset[int]:
     return frozenset(dimension for dimension, says in announced.items() if says)
 
 
-def _candidates(
-    layer: VectorLayer, dimensions: frozenset[int], rules: LabelRules, search: SearchArea
-) -> Iterator[Candidate]:
-    highways = {*rules.road_widths_m, *_PATHS}
-    # Geofabrik's Shapefiles call it fclass.
-    road_field = next((field for field in ("highway", "fclass") if _holds(layer, field, highways)), None)
-    tagged_buildings = _holds(layer, "building", set(_COMMON_BUILDINGS))
-    tables = (rules.buildings, rules.hidden_buildings, rules.hidden_roads)
-    fields = {entry.partition("=")[0] for table in tables for entry in table}
-    fields |= {*_ID_FIELDS, *_ROAD_FIELDS, "fclass", "other_tags"}
+class _LayerReader:
+    def __init__(
+        self, layer: VectorLayer, dimensions: frozenset[int], rules: LabelRules, search: SearchArea
+    ) -> None:
+        self._layer, self._dimensions, self._rules, self._search = layer, dimensions, rules, search
+        highways = {*rules.road_widths_m, *PATHS}
+        # Geofabrik's Shapefiles call it fclass.
+        self._road_field = next(
+            (name for name in ("highway", "fclass") if _holds(layer, name, highways)), None
+        )
+        self._tags_buildings = _holds(layer, "building", set(_COMMON_BUILDINGS))
+        self._classifier = Classifier(layer, rules)
+        # Lines of buildings that are not closed by themselves.
+        self._walls: list[Candidate] = []
 
-    found = False
-    for record in layer.records(bounds=search.bounds, fields=fields):
-        if record.geometry.is_empty:
-            search.skipped["rows with a missing or unreadable geometry"] += 1
-        elif search.is_near(record.geometry.bounds):
-            found = True
-            tags = _tags(record, road_field)
-            own_id = next((tags[field] for field in _ID_FIELDS if field in tags), str(record.number))
-            dimension = int(shapely.get_dimensions(record.geometry))
-            if dimension and dimension not in dimensions:  # points are counted later
-                search.skipped["polygons among roads, or lines among buildings"] += 1
-            elif dimension == _POLYGONS:
-                yield Candidate(own_id, record.geometry, tags, tagged_buildings or "highway" in tags)
-            else:
-                # In a map of our own, only the roads that OSM has carry its tags.
-                classified = (
-                    road_field is not None and "width_m" not in tags and "confidence" not in layer.fields
-                )
-                yield Candidate(own_id, record.geometry, tags, classified)
-    if not found:  # see where the layer does lie, and whether its coordinates make sense, for the error
-        for record in layer.records():
-            if not record.geometry.is_empty:
-                search.is_near(record.geometry.bounds)
+    def candidates(self) -> Iterator[Candidate]:
+        rules, search = self._rules, self._search
+        tables = (rules.buildings, rules.hidden_buildings, rules.hidden_roads)
+        fields = {entry.partition("=")[0] for table in tables for entry in table}
+        fields |= {*_ID_FIELDS, *_ROAD_FIELDS, *_NAME_FIELDS, *_PUBLISHERS_FIELDS, *self._classifier.columns}
+        found = False
+        for record in self._layer.records(bounds=search.bounds, fields=fields):
+            if record.geometry.is_empty:
+                search.skipped["rows with a missing or unreadable geometry"] += 1
+            elif search.is_near(record.geometry.bounds):
+                found = True
+                yield from self._classified(self._candidate(record))
+        yield from self._joined_walls()
+        self._classifier.warn_of_unknown_classes()
+        if not found:  # see where the layer does lie, and whether its coordinates make sense, for the error
+            for record in self._layer.records():
+                if not record.geometry.is_empty:
+                    search.is_near(record.geometry.bounds)
+
+    def _candidate(self, record: Record) -> Candidate:
+        tags = _tags(record, self._road_field, self._rules)
+        own_id = next((tags[field] for field in _ID_FIELDS if field in tags), str(record.number))
+        if shapely.get_dimensions(record.geometry) == _POLYGONS:
+            tagged = self._tags_buildings or "highway" in tags
+        else:
+            # In a map of our own, only the roads that OSM has carry its tags.
+            is_ours = "width_m" in tags or "confidence" in self._layer.fields
+            tagged = self._road_field is not None and not is_ours
+        return Candidate(own_id, record.geometry, tags, tagged)
+
+    def _classified(self, row: Candidate) -> Iterator[Candidate]:
+        """The row as its class column or its shape explains it, or nothing if it is skipped."""
+        dimension = int(shapely.get_dimensions(row.geometry))
+        if dimension and not row.classified and "highway" not in row.tags:
+            meaning = self._classifier.classify(row.tags, is_polygon=dimension == _POLYGONS)
+            if meaning == IGNORE:
+                self._search.skipped["neither building nor road by their class"] += 1
+                return
+            if dimension == _LINES and (meaning == BUILDING or (not meaning and self._has_outlines)):
+                footprint = shapely.build_area(row.geometry)
+                if footprint.is_empty:
+                    self._walls.append(row)
+                    return
+                row, dimension = replace(row, geometry=footprint), _POLYGONS
+            elif meaning and meaning not in (BUILDING, ROAD):
+                row = replace(row, tags=_with_highway(row.tags, meaning), classified=True)
+        if dimension and dimension not in self._dimensions:  # points are counted later
+            self._search.skipped["polygons among roads, or lines among buildings"] += 1
+        else:
+            yield row
+
+    def _joined_walls(self) -> Iterator[Candidate]:
+        used: set[int] = set()
+        for footprint, numbers in join_walls([wall.geometry for wall in self._walls]):
+            used.update(numbers)
+            yield replace(self._walls[min(numbers, default=0)], geometry=footprint)
+        self._search.skipped["outlines that are not closed"] += len(self._walls) - len(used)
+
+    @cached_property
+    def _has_outlines(self) -> bool:
+        declared = _declared_dimensions(self._layer)
+        return _LINES not in declared and lines_are_outlines(
+            self._layer, named_for_buildings=_POLYGONS in declared
+        )
+
+
+def _with_highway(tags: dict[str, str], highway: str) -> dict[str, str]:
+    if "alley" in (highway, tags.get("subclass")):  # the latter is Overture's
+        return tags | {"highway": "service", "service": "alley"}
+    return tags | {"highway": highway}
 
 
 def _holds(layer: VectorLayer, field: str, osm_values: set[str]) -> bool:
     """A county's HIGHWAY column holds route numbers. Only OSM's own values make a column a tag."""
     records = layer.records(fields=[field]) if field in layer.fields else ()
-    return any(str(record.attributes.get(field)).lower() in osm_values for record in records)
+    return any(osm_values.intersection(split_list(str(record.attributes.get(field)))) for record in records)
 
 
-def _tags(record: Record, road_field: str | None) -> dict[str, str]:
+def _tags(record: Record, road_field: str | None, rules: LabelRules) -> dict[str, str]:
     tags = {name: str(value) for name, value in record.attributes.items()}
     tags |= dict(_OTHER_TAG.findall(tags.pop("other_tags", "")))
+    if name := next((tags[field] for field in _NAME_FIELDS if field in tags), None):
+        tags["name"] = name
     highway = tags.get(road_field or "")
     tags.pop("highway", None)
     if highway:
-        tags["highway"] = re.sub(r"_grade\d$", "", highway)
+        # OSMnx lists the classes of the ways that it has merged.
+        classes = [re.sub(r"_grade\d$", "", value) for value in split_list(highway)]
+        tags["highway"] = max(classes, key=lambda value: rules.road_widths_m.get(value, 0))
     else:
         # Without OSM's tags, nothing says whether a width is in feet or in metres.
         tags.pop("width", None)
@@ -131,4 +194,12 @@ def _tags(record: Record, road_field: str | None) -> dict[str, str]:
         tags["oneway"] = _ONEWAY_OF_GEOFABRIK.get(tags["oneway"], tags["oneway"])
     if not is_yes(tags.get("tunnel", "yes")):
         del tags["tunnel"]
+    return tags | _overture_tags(tags)
+
+
+def _overture_tags(columns: dict[str, str]) -> dict[str, str]:
+    tags = {"location": "underground"} if is_yes(columns.get("is_underground", "no")) else {}
+    flags = columns.get("road_flags", "")
+    if not re.search(r"\d", flags):  # a flag with numbers holds for part of the segment only
+        tags |= {key: "yes" for key in ("tunnel", "bridge") if f"is_{key}" in flags}
     return tags
