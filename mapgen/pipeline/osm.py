@@ -15,9 +15,9 @@ from mapgen.config.recipe import Recipe
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
+from mapgen.labels.osm import osm_format
 from mapgen.labels.read import read_labels, require_labels
-from mapgen.sources.geofabrik import download_extracts
-from mapgen.sources.overpass import download_boxes, query_boxes
+from mapgen.sources.osm import download_area
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import fingerprint, write_text
 
@@ -53,7 +53,9 @@ def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | 
     downloaded = download_osm(ground, recipe.sources, rules=recipe.labels) if AUTO in recipe.osm else []
     specs = [*given, *map(str, downloaded)]
     sources = [(_digests(path), layer) for path, layer in map(split_spec, specs)]
-    name = fingerprint(sources, recipe.labels.model_dump(), hashlib.sha256(ground.wkb).hexdigest())
+    only_osm = all(osm_format(split_spec(spec)[0]) for spec in specs)
+    rules = recipe.labels.model_dump(exclude={"class_column", "classes"} if only_osm else None)
+    name = fingerprint(sources, rules, hashlib.sha256(ground.wkb).hexdigest())
     index, account = folder / f"labels-{name}.sqlite", folder / f"labels-{name}.account.json"
     # Training workers start together. One reads the files, and the others wait for its index.
     with FileLock(folder / f"labels-{name}.lock"):
@@ -75,11 +77,7 @@ def open_labels(recipe: Recipe, mosaic: "Mosaic", folder: Path) -> OpenLabels | 
 
 
 def download_osm(area: Geometry, settings: SourceSettings, *, rules: LabelRules | None = None) -> list[Path]:
-    """PBF files in the cache that cover a lon/lat area: from Overpass if it is small, else from Geofabrik."""
-    boxes = query_boxes(area, settings)
-    if boxes is None:
-        return download_extracts(area, settings)
-    return [download_boxes(boxes, settings, building_keys=(rules or LabelRules()).building_keys)]
+    return download_area(area, settings, building_keys=(rules or LabelRules()).building_keys)
 
 
 def _digests(path: Path) -> list[str]:

@@ -120,9 +120,13 @@ def _get_extract(downloader: Downloader, url: str, index: Path, draft: Path) -> 
     except MissingError:
         index.unlink(missing_ok=True)  # the extract has moved, and the next run needs a newer index
         raise
-    if not part.exists() or (md5 and md5_of(part) != md5) or not _is_pbf(part, to_the_end=md5 is None):
+    matches = part.exists() and md5_of(part) == md5
+    # A mirror may publish an extract before its checksum. Each block of a PBF has a checksum of its own.
+    if not part.exists() or not _is_pbf(part, to_the_end=not matches):
         part.unlink(missing_ok=True)
         raise TryAgainError(f"{redact(url)} arrived damaged, or changed while it was being sent. {_AGAIN}")
+    if md5 and not matches:
+        log.warning("%s does not match its .md5 file, but reads to its end, so it is used.", redact(url))
     part.replace(draft)
 
 

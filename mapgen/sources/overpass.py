@@ -26,7 +26,7 @@ from mapgen.store.files import fingerprint
 MAX_BOXES = 32
 MAX_ANSWER_BYTES = 10**9  # what Overpass allows one user in a day
 
-_REMEDY = "Run the command again later, or set sources.overpass_max_km2 to 0 to use a Geofabrik extract."
+_REMEDY = "Run the command again later."
 
 
 def query_boxes(area: Geometry, settings: SourceSettings) -> list[Bounds] | None:
@@ -50,8 +50,12 @@ def download_boxes(
     def fill(draft: Path) -> None:
         with_retries(lambda: _ask(query, draft, settings), settings)
 
-    name = fingerprint(settings.overpass_url, selection)
-    return cached(settings.cache_folder / "overpass" / f"{name}.osm.pbf", fill)
+    return cached(cache_path(boxes, settings, building_keys=building_keys), fill)
+
+
+def cache_path(boxes: Sequence[Bounds], settings: SourceSettings, *, building_keys: Sequence[str]) -> Path:
+    name = fingerprint(settings.overpass_url, _selection(boxes, building_keys))
+    return settings.cache_folder / "overpass" / f"{name}.osm.pbf"
 
 
 def _selection(boxes: Sequence[Bounds], building_keys: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from mapgen.errors import InputError, OutputError, SourceError
 from mapgen.pipeline.osm import download_osm
 from mapgen.sources.geofabrik import Region, choose_regions
 from tests.support.osm_files import GROUND, HAMLET_SIZES, hamlet, read, ring, sizes
-from tests.support.osm_servers import GeofabrikServer
+from tests.support.osm_servers import GeofabrikServer, OverpassServer
 
 STATE = GROUND.buffer(1)
 
@@ -52,7 +52,7 @@ def test_objects_that_neighbouring_extracts_share_come_once(tmp_path):
     assert sizes(read(tmp_path, *files)) == ([50, *HAMLET_SIZES[0]], HAMLET_SIZES[1])
 
 
-@pytest.mark.parametrize("checksums", [True, False])
+@pytest.mark.parametrize("checksums", [True, False, "stale"])
 @pytest.mark.parametrize("fault", ["cut", "html", "flipped byte", 503])
 def test_a_broken_download_does_not_poison_the_cache(extract, tmp_path, fault, checksums):
     with GeofabrikServer({"us/a": (STATE, extract)}, faults=[fault] * 3, checksums=checksums) as server:
@@ -152,3 +152,25 @@ def test_chooses_the_smallest_extracts(bounds, expected):
 def test_an_area_in_no_extract_is_bad_input():
     with pytest.raises(InputError, match="--osm"):
         choose_regions(REGIONS, shapely.box(50, 50, 51, 51))
+
+
+def test_a_stale_checksum_costs_one_download(extract, tmp_path, caplog):
+    with GeofabrikServer({"us/a": (STATE, extract)}, checksums="stale") as server:
+        (file,) = download_osm(GROUND, server.settings(tmp_path))
+    assert (file.read_bytes(), len(server.downloads)) == (extract.read_bytes(), 1)
+    assert "does not match its .md5" in caplog.text
+
+
+def test_it_stands_in_for_a_busy_overpass_also_when_the_job_resumes(extract, tmp_path, caplog):
+    with (
+        OverpassServer(extract, faults=[429, 504]) as overpass,
+        GeofabrikServer({"us/a": (STATE, extract)}) as server,
+    ):
+        settings = overpass.settings(
+            tmp_path, retries=1, geofabrik_url=server.settings(tmp_path).geofabrik_url
+        )
+        files = download_osm(GROUND, settings)
+        assert download_osm(GROUND, settings) == files
+    assert [file.read_bytes() for file in files] == [extract.read_bytes()]
+    assert len(overpass.requests) == 2
+    assert "Taking a Geofabrik extract" in caplog.text

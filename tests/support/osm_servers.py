@@ -86,6 +86,8 @@ class OverpassServer(_Server):
         self.saw_parallel_requests = False
 
     def _answer(self, request):
+        if request.command == "GET":  # it is no Geofabrik
+            return self._send(request, b"", 404)
         form = request.rfile.read(int(request.headers.get("Content-Length", 0))).decode()
         query = parse_qs(form).get("data", [""])[0]
         self.requests.append(query)
@@ -138,6 +140,7 @@ class GeofabrikServer(_Server):
     """Serves {id: (outline in lon/lat, PBF file)}. One more fault for extracts: "flipped byte"."""
 
     def __init__(self, regions, *, faults=(), index_faults=(), checksums=True, ranges=True):
+        """`checksums` may also be "stale"."""
         super().__init__(faults)
         self.regions, self.index_faults = dict(regions), list(index_faults)
         self._checksums, self._ranges = checksums, ranges
@@ -163,6 +166,7 @@ class GeofabrikServer(_Server):
             return self._send(request, b"", 404)
         body = Path(self.regions[name][1]).read_bytes()
         if suffix:
+            body = b"yesterday's" if self._checksums == "stale" else body
             return self._send(request, f"{hashlib.md5(body).hexdigest()}  {name}-latest.osm.pbf\n".encode())
         fault = self.faults.pop(0) if self.faults else None
         if fault == "flipped byte":
