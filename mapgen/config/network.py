@@ -1,6 +1,7 @@
 """What GDAL's HTTP requests share with ours: the User-Agent, retries, and keeping tokens out of text."""
 
 import logging
+import os
 import re
 from collections.abc import Callable
 from importlib.metadata import version
@@ -13,6 +14,15 @@ from mapgen.config.sources import SourceSettings
 USER_AGENT = f"mapgen/{version('mapgen')} (building and road mapping from aerial imagery)"
 MAX_WAIT_S = 120.0
 
+TLS_REMEDY = "behind a proxy, set REQUESTS_CA_BUNDLE to its certificate"
+
+_CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GDAL_CURL_CA_BUNDLE")
+_CREDENTIAL = re.compile(
+    r"(sig|s[eiprstv]|s[ip]p|spr|srt|sk[a-z]+|s[acu]o?id|sdd"  # Azure
+    r"|x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|expires|policy|key-pair-id"
+    r"|(access_?)?token|api_?key)=",
+    re.IGNORECASE,
+)
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 _LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 
@@ -25,6 +35,18 @@ class Signer(Protocol):
 def redact(text: str) -> str:
     """The text without the queries and logins of its URLs, which is where tokens are."""
     return _LOGIN.sub("", _QUERY.sub("", text))
+
+
+def unsigned(url: str) -> str:
+    """The URL without its login, signature or token, but with the parameters that may choose a file."""
+    address, _, query = url.partition("?")
+    kept = sorted(part for part in query.split("&") if part and not _CREDENTIAL.match(part))
+    return _LOGIN.sub("", address) + ("?" if kept else "") + "&".join(kept)
+
+
+def ca_bundle() -> str | None:
+    """The certificates that the user trusts in place of the usual ones, as behind a TLS proxy."""
+    return next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
 
 
 def redact_record(record: logging.LogRecord) -> bool:

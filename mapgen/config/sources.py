@@ -17,6 +17,9 @@ class SourceSettings(Settings):
     # The service that signs assets. Planetary Computer's own is known, and other catalogues need none.
     token_url: str | None = None
 
+    # Whether files that are plainly dark or hazy get a contrast stretch.
+    stretch: bool = True
+
     overpass_url: str = "https://overpass-api.de/api/interpreter"
     geofabrik_url: str = "https://download.geofabrik.de/index-v1.json"
     # Larger areas come from a Geofabrik extract.

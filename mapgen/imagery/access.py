@@ -1,5 +1,6 @@
 """How GDAL is set up to open a file or a URL, and what happens when that fails."""
 
+import itertools
 import logging
 import os
 import re
@@ -7,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import TypeVar
 
 import rasterio
@@ -14,9 +16,12 @@ from rasterio._err import CPLE_BaseError
 from rasterio.env import set_gdal_config
 from rasterio.errors import CRSError, NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
+from tenacity import Retrying
 
-from mapgen.config.network import USER_AGENT, Signer, redact, redact_record, retrying
+from mapgen.config.network import TLS_REMEDY, USER_AGENT, Signer, ca_bundle, redact, redact_record, retrying
 from mapgen.config.sources import SourceSettings
+from mapgen.errors import SourceError
+from mapgen.imagery.breaker import Breaker
 from mapgen.imagery.discover import is_url
 
 T = TypeVar("T")
@@ -25,6 +30,9 @@ GDAL_ERRORS = (RasterioError, CPLE_BaseError, CRSError, UnicodeError)
 # Enough for a row of windows across a striped file 25,000 px wide. GDAL's default is 5% of the machine.
 CACHE_BYTES = 64 * 2**20
 
+# The first refusal may be an expired token, and the second a clock that is a little off.
+_MAX_REFUSALS = 3
+_REFUSAL = re.compile(r"(code: |HTTP )40[139]|certificate|Access ?Denied", re.IGNORECASE)
 _FINAL = re.compile(r"response code: 4(04|10)|Range downloading not supported")
 
 
@@ -34,6 +42,7 @@ class Access:
     drivers: tuple[str, ...] | None = None
     settings: SourceSettings = field(default_factory=SourceSettings)
     signer: Signer | None = None
+    breaker: Breaker = field(default_factory=Breaker, compare=False)
 
     def open(self, location: str, **options: int) -> DatasetReader:
         """Open and read within `attempt`, which sets GDAL's options."""
@@ -49,22 +58,44 @@ class Access:
             with rasterio.Env(**self._options(location)):
                 return action()
 
+        if not is_url(location):
+            return run()
+        self.breaker.check(location)
+        try:
+            result = self._retrying(location)(run)
+        except (*GDAL_ERRORS, SourceError) as error:  # the latter comes from the token service
+            cause = cause_of(error)
+            self.breaker.failed(location, cause, refused=isinstance(error, SourceError) or _is_refusal(cause))
+            raise
+        self.breaker.succeeded(location)
+        return result
+
+    def _retrying(self, location: str) -> Retrying:
+        refusals = itertools.count(1)
+
+        def may_pass(error: BaseException) -> bool:
+            if not isinstance(error, GDAL_ERRORS) or _FINAL.search(str(error)):
+                return False
+            return not _is_refusal(cause_of(error)) or next(refusals) < _MAX_REFUSALS
+
         def renew_token(_: object) -> None:
             if self.signer:
                 self.signer(location, renew=True)
 
-        return (
-            retrying(self.settings, _may_pass, before_sleep=renew_token)(run) if is_url(location) else run()
-        )
+        return retrying(self.settings, may_pass, before_sleep=renew_token)
 
     def _options(self, location: str) -> dict[str, str]:
-        if not is_url(location):
-            # Listing the folder for each of its files would take quadratic time.
-            return {"GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR" if self.drivers else "TRUE"}
-        needs_sidecars = redact(location).lower().endswith((".png", ".jpg", ".jpeg"))
+        if is_url(location):
+            finds_sidecars = redact(location).lower().endswith((".png", ".jpg", ".jpeg"))
+        else:
+            finds_sidecars = not self.drivers
         timeout_s = str(max(1, round(self.settings.timeout_s)))
-        return {
-            "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE" if needs_sidecars else "EMPTY_DIR",
+        # A local VRT may name URLs, so the HTTP options are always set.
+        options = {
+            # TRUE looks for each sidecar by name. Listing the folder for each file would take quadratic time.
+            "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE" if finds_sidecars else "EMPTY_DIR",
+            # Warnings from GDAL's own threads would not reach `failing_on_damage`.
+            "VRT_NUM_THREADS": "1",
             "GDAL_HTTP_USERAGENT": USER_AGENT,
             "GDAL_HTTP_CONNECTTIMEOUT": timeout_s,
             "GDAL_HTTP_LOW_SPEED_TIME": timeout_s,
@@ -73,10 +104,21 @@ class Access:
             # GDAL would otherwise cache a failed request, so that no retry could succeed.
             "CPL_VSIL_CURL_NON_CACHED": "/vsi",
         }
+        if bundle := ca_bundle():
+            options["GDAL_HTTP_CAPATH" if Path(bundle).is_dir() else "GDAL_CURL_CA_BUNDLE"] = bundle
+        return options
 
 
-def _may_pass(error: BaseException) -> bool:
-    return isinstance(error, GDAL_ERRORS) and not _FINAL.search(str(error))
+def network_remedy(cause: str) -> str:
+    if "certificate" in cause.lower():
+        return f"Check the address or, {TLS_REMEDY}"
+    if _is_refusal(cause):
+        return "The storage refuses access. Check the link's token or your credentials"
+    return "Check the address and the network"
+
+
+def _is_refusal(cause: str) -> bool:
+    return _REFUSAL.search(cause) is not None
 
 
 def cause_of(error: BaseException) -> str:

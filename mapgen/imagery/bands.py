@@ -26,6 +26,9 @@ class Bands:
     infrared: bool = False
 
 
+USUAL_BANDS = Bands((1, 2, 3))
+
+
 def parse_bands(text: str) -> Bands:
     """Read the numbers of red, green and blue ("3,2,1"), or the file's bands in order ("nir,red,green")."""
     lower = text.strip().lower()
@@ -56,18 +59,29 @@ def choose_bands(dataset: DatasetReader, given: Bands | None) -> Bands:
             "it has one band of data, and the model needs RGB. Give colour imagery, "
             "or pass --bands gray to map it in grey, with less accuracy."
         )
+    if named := _named_bands(dataset):
+        return named
+    if dataset.count > 5:
+        raise InputError(
+            f"it has {dataset.count} bands and does not say which are red, green and blue. "
+            "Give their numbers, as in --bands 5,3,2."
+        )
+    return USUAL_BANDS
+
+
+def order_is_unknown(dataset: DatasetReader) -> bool:
+    """True for what may be satellite imagery. Unnamed bands of bytes are in NAIP's order almost always."""
+    return bool(dataset.count > 3 and dataset.dtypes[0] != "uint8" and not _named_bands(dataset))
+
+
+def _named_bands(dataset: DatasetReader) -> Bands | None:
     # Descriptions come first: GDAL tags any three bytes as RGB unless it is told otherwise.
     described = [(text or "").strip().lower() for text in dataset.descriptions]
     for names in (described, [meaning.name for meaning in dataset.colorinterp]):
         for needed in (_COLOURS, ("nir", "red", "green")):
             if set(needed) <= set(names):
                 return Bands(tuple(names.index(name) + 1 for name in needed), infrared=needed != _COLOURS)
-    if dataset.count > 5:
-        raise InputError(
-            f"it has {dataset.count} bands and does not say which are red, green and blue. "
-            "Give their numbers, as in --bands 5,3,2."
-        )
-    return Bands((1, 2, 3))
+    return None
 
 
 def natural_colour(infrared: NDArray[np.uint8]) -> NDArray[np.uint8]:

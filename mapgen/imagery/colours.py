@@ -1,6 +1,7 @@
 """From a file's bands, whatever they are, to 8-bit RGB and a mask."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,10 @@ from mapgen.imagery.radiometry import find_opaque, find_white, to_bytes
 
 Rgb = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
+Collar = Literal["black", "white"]
+
+# How far lossy compression moves the value of plain fill.
+LOSSY_NOISE = 3
 
 # Shadows and roofs reach these values too, so as nodata they count only in large patches.
 _EXTREMES = (0, 255, 65_535)
@@ -28,6 +33,13 @@ class Colours:
     alpha: tuple[int, float] | None
     has_mask: bool
     nodata: float | None
+    lossy: bool = False
+    # What `find_collar` found. It is looked for only where no mask says which pixels are blank.
+    collar: Collar | None = None
+
+    @property
+    def has_noisy_collar(self) -> bool:
+        return self.lossy and self.collar is not None
 
     @classmethod
     def of(cls, dataset: DatasetReader, given: Bands | None, *, overviews: bool) -> "Colours":
@@ -43,7 +55,9 @@ class Colours:
         if meanings[0] == ColorInterp.palette:
             return cls(bands, 255.0, _palette(dataset), alpha, has_mask, None)
         white = find_white(dataset, bands.numbers, overviews=overviews)
-        return cls(bands, white, None, alpha, has_mask, nodata)
+        compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", dataset.driver)
+        lossy = any(name in compression for name in ("JPEG", "JP2", "WEBP", "JXL"))
+        return cls(bands, white, None, alpha, has_mask, nodata, lossy)
 
     def read(self, dataset: DatasetReader, window: Window) -> tuple[Rgb, Mask, Mask]:
         """The colours, the pixels that may be valid, and those that have the colour of nodata fill."""
@@ -56,7 +70,9 @@ class Colours:
             valid &= dataset.read(self.alpha[0], window=window) >= self.alpha[1] / 2
         if self.palette is not None:
             rgba = self.palette.take(values[0], axis=1, mode="clip")
-            return rgba[:3], valid & (rgba[3] > 0), fill
+            if not (self.has_mask or self.alpha) and self.palette[3].all():
+                fill = rgba[:3].max(axis=0) == 0
+            return rgba[:3], valid & (rgba[3] > 0), fill | self._white_fill(rgba[:3])
         if values.dtype.kind == "f":
             valid &= np.isfinite(values).all(axis=0)
         if self.nodata in _EXTREMES:
@@ -66,7 +82,14 @@ class Colours:
         elif not (self.has_mask or self.alpha):
             fill = values.max(axis=0) <= 0  # gdalwarp and sparse files leave black that nothing declares
         rgb = to_bytes(values, self.white)
+        if self.collar == "white":
+            fill |= self._white_fill(rgb)
+        elif self.has_noisy_collar and self.nodata == 0:
+            fill = rgb.max(axis=0) <= LOSSY_NOISE
         return natural_colour(rgb) if self.bands.infrared else rgb, valid, fill
+
+    def _white_fill(self, rgb: Rgb) -> Mask:
+        return np.asarray((rgb.min(axis=0) >= 255 - LOSSY_NOISE * self.lossy) & (self.collar == "white"))
 
 
 def _palette(dataset: DatasetReader) -> Rgb:

@@ -1,25 +1,37 @@
 """From what the user typed (files, folders, globs, archives, URLs) to a list of rasters."""
 
 import glob
+import logging
 import os
 import re
+import sqlite3
 import zipfile
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from pathlib import Path, PurePath, PurePosixPath
 
 from mapgen.config.network import redact
 from mapgen.errors import InputError, LimitError
 from mapgen.imagery.limits import MAX_FILES, MAX_FOLDER_DEPTH, MAX_ZIP_MEMBERS
+from mapgen.store.files import sqlite_uri
 from mapgen.store.lock import WORK
 
 # No GDAL that pip installs can read these. They are listed so that they are reported, and not skipped.
 PROPRIETARY = {".sid": "MrSID", ".ecw": "ECW"}
 
 _RASTERS = {".tif", ".tiff", ".gtif", ".btf", ".jp2", ".j2k", ".vrt", ".img", ".ntf", ".nitf", ".bil", ".bip"}
-_RASTERS |= {".bsq", ".pix", *PROPRIETARY}
+_RASTERS |= {".bsq", ".pix", ".jpx", ".jpf", ".ers", ".mrf", *PROPRIETARY}
+# These may hold imagery or something else, so the user is told that they were not searched.
+_CONTAINERS = (
+    *(".7z", ".rar", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".tif.gz", ".tiff.gz", ".jp2.gz"),
+    *(".kmz", ".mbtiles", ".pmtiles", ".tpk", ".tpkx", ".nc", ".hdf", ".h5", ".adf"),
+)
+_MAX_THUMBNAIL_BYTES = 2**20
 # Without a sidecar that places it, one of these in a folder is a thumbnail or a screenshot.
 _PICTURES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".gif"}
 _URL = re.compile(r"(https?|s3|gs|az)://|/vsi(curl|s3|gs|az)[/?]", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
 
 
 def is_url(uri: str) -> bool:
@@ -101,8 +113,30 @@ def _walk(folder: Path, seen: set[Path], *, depth: int) -> Iterator[str]:
 def _rasters_in(path: Path, siblings: set[str]) -> Iterator[str]:
     if path.suffix.lower() == ".zip" and not _hidden(path.name):
         yield from _members(path)
-    elif _is_raster(PurePath(path.name), siblings):
+    elif _is_raster(PurePath(path.name), siblings) or _has_tiles(path):
         yield str(path)
+    elif not _hidden(path.name):
+        _warn_if_imagery(path, siblings)
+
+
+def _has_tiles(path: Path) -> bool:
+    """Whether it is a GeoPackage with a raster. Most hold only vectors."""
+    if path.suffix.lower() != ".gpkg" or _hidden(path.name):
+        return False
+    try:
+        with closing(sqlite3.connect(sqlite_uri(path, "immutable=1"), uri=True)) as database:
+            return bool(database.execute("SELECT 1 FROM gpkg_contents WHERE data_type = 'tiles'").fetchone())
+    except sqlite3.Error:
+        return False
+
+
+def _warn_if_imagery(path: Path, siblings: set[str]) -> None:
+    if path.name.lower().endswith(_CONTAINERS):
+        log.warning("Skipping %s. If it holds imagery, unpack it, or give its path by itself.", path)
+    elif path.suffix.lower() in _PICTURES and f"{path.stem.lower()}.tif" not in siblings:
+        with suppress(OSError):
+            if path.stat().st_size > _MAX_THUMBNAIL_BYTES:
+                log.warning("Skipping %s, which has no world file to say where it lies.", path)
 
 
 def _members(archive: Path) -> Iterator[str]:
@@ -118,6 +152,8 @@ def _members(archive: Path) -> Iterator[str]:
     for member in members:
         if _is_raster(PurePosixPath(member), names):
             yield f"/vsizip/{archive.as_posix()}/{member}"
+        elif member.lower().endswith((".zip", *_CONTAINERS)) and not _hidden(PurePosixPath(member).name):
+            log.warning("Skipping %s in %s. If it holds imagery, unpack it.", member, archive)
 
 
 def _hidden(name: str) -> bool:

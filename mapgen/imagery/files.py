@@ -1,12 +1,12 @@
 """The ImageSource for files and URLs. Each is opened at the start, so that a bad one is named at once."""
 
 import logging
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -18,12 +18,13 @@ from mapgen.config.bbox import describe_bounds
 from mapgen.config.network import redact
 from mapgen.errors import InputError, LimitError
 from mapgen.geo.area import swap_hint
-from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of
-from mapgen.imagery.bands import Bands, choose_bands
+from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of, network_remedy
+from mapgen.imagery.bands import USUAL_BANDS, Bands, choose_bands, order_is_unknown
 from mapgen.imagery.dates import flight_date
 from mapgen.imagery.discover import PROPRIETARY, is_url
 from mapgen.imagery.gdal_source import GdalSource
-from mapgen.imagery.georeference import crs_of, locate
+from mapgen.imagery.georeference import arcgis_correction, compose, crs_of, locate
+from mapgen.imagery.identity import stamps_of
 from mapgen.imagery.image import Image
 from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
 from mapgen.imagery.pool import DatasetPool
@@ -31,8 +32,16 @@ from mapgen.progress import track
 from mapgen.store.files import fingerprint
 
 _DEGREE_M = 111_000
+_STRETCH_SAMPLE_FILES = 16
 
 log = logging.getLogger(__name__)
+
+
+class _Description(NamedTuple):
+    image: Image
+    # The other files that it is made of.
+    parts: set[str]
+    assumes_bands: bool
 
 
 class FileSource(GdalSource):
@@ -43,8 +52,10 @@ class FileSource(GdalSource):
         images, unreadable = _describe_all(locations, pool, bands)
         for uri, reason in unreadable:
             log.warning("Leaving out %s: %s", uri, reason)
-        images = images if area is None else _within(images, area)
-        super().__init__(images, pool, bands=bands, unreadable=unreadable)
+        wanted = images if area is None else _within(images, area)
+        super().__init__(wanted, pool, bands=bands, unreadable=unreadable)
+        # From all of the files, so that a pixel does not depend on the area.
+        self._share_stretch(images[:: len(images) // _STRETCH_SAMPLE_FILES + 1])
 
 
 def _within(images: list[Image], area: Geometry) -> list[Image]:
@@ -65,12 +76,17 @@ def _describe_all(
     """The images, and each other file with the reason. Raises an InputError if no file can be used."""
     images: list[Image] = []
     refused: list[tuple[str, InputError]] = []
+    unnamed: list[str] = []
     in_vrts: dict[str, list[Image]] = {}
     with track("Opening imagery", len(locations)) as update:
         for done, location in enumerate(locations, 1):
             try:
-                image, sources = pool.access.attempt(location, partial(_describe, location, pool, bands))
+                image, sources, assumes_bands = pool.access.attempt(
+                    location, partial(_describe, location, pool, bands)
+                )
                 images.append(image)
+                if assumes_bands:
+                    unnamed.append(image.uri)
                 for source in sources:
                     in_vrts.setdefault(source, []).append(image)
             except InputError as error:
@@ -87,6 +103,13 @@ def _describe_all(
         uri, first = refused[0]
         others = f" The other {len(refused) - 1} cannot be used either." if len(refused) > 1 else ""
         raise type(first)(f"Cannot use {uri}: {first}{others}")
+    if unnamed:
+        log.warning(
+            "%s%s does not name its bands, so they are read as red, green, blue. Satellite imagery is often "
+            "blue, green, red, near-infrared: for that, give --bands bgrn.",
+            unnamed[0],
+            f" (like {len(unnamed) - 1} more)" if len(unnamed) > 1 else "",
+        )
     return _with_unique_ids(images), [(uri, str(error)) for uri, error in refused]
 
 
@@ -123,8 +146,7 @@ def _public(location: str) -> str:
     return redact(location) if is_url(location) else location
 
 
-def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> tuple[Image, set[str]]:
-    """The image, and the other files that it is made of."""
+def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> _Description:
     uri, alone = _public(location), pool.access.drivers is not None
     name = PurePath(unquote(uri) if is_url(uri) else uri).stem
     with pool.borrow(location) as dataset:
@@ -132,16 +154,20 @@ def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> tuple[Im
             raise InputError("it refers to another file. Save it as a plain GeoTIFF.")
         _check_layout(dataset)
         crs = crs_of(dataset, sidecars=not alone)
-        footprint, resolution_m = locate(crs, dataset.transform, dataset.width, dataset.height)
-        choose_bands(dataset, bands)
+        transform = compose(arcgis_correction(dataset, sidecars=not alone), dataset.transform)
+        footprint, resolution_m = locate(crs, transform, dataset.width, dataset.height)
+        chosen = choose_bands(dataset, bands)
         if not alone and not is_url(uri):
             _read_end(dataset)  # so that a truncated file is left out now, and fails no cell later
         date = flight_date(dataset.tags() | ({} if alone else dataset.tags(ns="IMAGERY")), name)
-        files = dataset.files if dataset.driver == "VRT" else [uri]
-        header = (crs, dataset.transform[:6], dataset.shape, dataset.dtypes, dataset.nodata)
-    version = fingerprint(header, [_stamp(file) for file in files])
+        header: list[object] = [crs, transform[:6], dataset.shape, dataset.dtypes, dataset.nodata]
+        if chosen != USUAL_BANDS:  # an .aux.xml may name the bands
+            header.append(chosen)
+        stamps = stamps_of(location, dataset, pool.access)
+        assumes_bands = bands is None and order_is_unknown(dataset)
+    version = fingerprint(header, list(stamps.values()))
     image = Image(name, uri, date, footprint, resolution_m, version, None if uri == location else location)
-    return image, {os.path.normpath(file) for file in files[1:]}
+    return _Description(image, {_public(file) for file in stamps} - {uri}, assumes_bands)
 
 
 def _check_layout(dataset: DatasetReader) -> None:
@@ -159,14 +185,6 @@ def _check_layout(dataset: DatasetReader) -> None:
         )
 
 
-def _stamp(uri: str) -> tuple[int, int] | str:
-    if is_url(uri):
-        return redact(uri)
-    path = Path(uri.removeprefix("/vsizip/"))
-    stored = next((file for file in (path, *path.parents) if file.is_file()), None)  # itself, or its archive
-    return (stored.stat().st_size, stored.stat().st_mtime_ns) if stored else uri
-
-
 def _why_unreadable(location: str, error: BaseException) -> str:
     if name := PROPRIETARY.get(PurePath(redact(location)).suffix.lower()):
         return (
@@ -174,7 +192,7 @@ def _why_unreadable(location: str, error: BaseException) -> str:
             "on Windows or with ArcGIS, or stream NAIP instead by giving --area without imagery."
         )
     if is_url(location):
-        return f"it cannot be read ({cause_of(error)}). Check the address and the network."
+        return f"it cannot be read ({cause_of(error)}). {network_remedy(cause_of(error))}."
     try:
         with Path(location).open("rb") as file:
             start = file.read(200).lstrip().lower()

@@ -1,36 +1,35 @@
 """The part of an ImageSource that is common to all images that GDAL opens by a path or a URL."""
 
-from collections.abc import Sequence
+import logging
+import math
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
 from rasterio.dtypes import dtype_rev, typename_fwd
 
 from mapgen.errors import InputError, MapgenError, SourceError
 from mapgen.geo import Window
-from mapgen.imagery.access import GDAL_ERRORS, cause_of
+from mapgen.imagery.access import GDAL_ERRORS, cause_of, network_remedy
 from mapgen.imagery.bands import Bands
 from mapgen.imagery.colours import Colours, Mask, Rgb
 from mapgen.imagery.discover import is_url
-from mapgen.imagery.georeference import crs_of, locate
+from mapgen.imagery.georeference import arcgis_correction, compose, crs_of
 from mapgen.imagery.image import Image
 from mapgen.imagery.pool import DatasetPool
-from mapgen.imagery.raster import Raster
+from mapgen.imagery.raster import RINGING_PX, Raster, grown
 from mapgen.imagery.resample import resample
-from mapgen.imagery.source import QgisRaster
+from mapgen.imagery.source import ImagePixels, QgisRaster
+from mapgen.imagery.stretch import Levels, Stretch, stretch_for
+from mapgen.imagery.survey import Survey, survey
+from mapgen.store.files import fingerprint
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class _Metadata:
-    """Taken from the file itself on its first read, because a catalogue may be wrong."""
-
-    crs: str
-    width: int
-    resolution_m: float
-    overview_factors: list[int]
-    colours: Colours
+log = logging.getLogger(__name__)
 
 
 class GdalSource:
@@ -41,27 +40,24 @@ class GdalSource:
         *,
         bands: Bands | None,
         unreadable: Sequence[tuple[str, str]] = (),
+        samples_pixels: bool = True,
     ) -> None:
+        """With `samples_pixels`, each file is checked for a collar, haze and underexposure."""
         self.images, self.unreadable, self.bands = images, unreadable, bands
-        self._pool = pool
-        self._metadata: dict[str, _Metadata] = {}
+        self._pool, self._samples_pixels = pool, samples_pixels
+        self._stretches = samples_pixels and pool.access.settings.stretch
+        self._surveys: dict[str, Survey] = {}
+        self._shared_stretch: Stretch | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_metadata": {}}
+        return self.__dict__ | {"_surveys": {}}
 
-    def read(self, image: Image, window: Window) -> tuple[Rgb, Mask]:
-        # The errors are not chained, because GDAL's may quote a signed URL.
-        try:
-            return self._pool.access.attempt(image.location, partial(self._read, image, window))
-        except InputError as error:
-            raise SourceError(f"Cannot use {image.uri}: {error}") from None
-        except GDAL_ERRORS as error:
-            remedy = "Check the network" if is_url(image.uri) else "Replace the file"
-            raise SourceError(
-                f"Cannot read {image.uri}: {cause_of(error)}. {remedy} and run the same command again."
-            ) from None
+    def read(self, image: Image, window: Window) -> ImagePixels:
+        return self._attempt(image, partial(self._read, image, window))
 
     def identity(self, image: Image) -> str:
+        if self._shared_stretch or not self._pool.access.settings.stretch:
+            return fingerprint(image.version, self._shared_stretch)
         return image.version
 
     def qgis_raster(self, image: Image) -> QgisRaster | None:
@@ -83,7 +79,7 @@ class GdalSource:
                 image,
                 gdal_path=gdal_path(image.uri),
                 crs=crs_of(file, sidecars=True),
-                transform=file.transform,
+                transform=compose(arcgis_correction(file, sidecars=True), file.transform),
                 width=file.width,
                 height=file.height,
                 data_type=typename_fwd[dtype_rev[file.dtypes[0]]],
@@ -91,29 +87,83 @@ class GdalSource:
                 colours=Colours.of(file, self.bands, overviews=True),
             )
 
-    def _read(self, image: Image, window: Window) -> tuple[Rgb, Mask]:
-        if image.id not in self._metadata:
-            self._metadata[image.id] = self._read_metadata(image)
-        metadata, wanted_m = self._metadata[image.id], window.grid.resolution_m
+    def _share_stretch(self, images: Sequence[Image]) -> None:
+        """Choose the stretch of the whole scene from these of its images."""
+        levels = []
+        for image in images if self._stretches else ():
+            with suppress(SourceError):  # it is reported when its cells are mapped
+                levels.append(self._attempt(image, partial(self._survey, image)).levels)
+        self._shared_stretch = stretch_for(levels)
+        if self._shared_stretch:
+            _warn_of_stretch("The imagery", self._shared_stretch)
+
+    def _attempt(self, image: Image, action: Callable[[], T]) -> T:
+        # The errors are not chained, because GDAL's may quote a signed URL.
+        try:
+            return self._pool.access.attempt(image.location, action)
+        except InputError as error:
+            raise SourceError(f"Cannot use {image.uri}: {error}") from None
+        except GDAL_ERRORS as error:
+            if image.id in self._surveys:
+                self._surveys[image.id].members.forget()
+            cause = cause_of(error)
+            remedy = network_remedy(cause) if is_url(image.uri) else "Replace the file"
+            raise SourceError(
+                f"Cannot read {image.uri}: {cause}. {remedy}, and run the same command again."
+            ) from None
+
+    def _survey(self, image: Image) -> Survey:
+        if image.id not in self._surveys:
+            self._surveys[image.id] = survey(
+                image.location, self._pool, self.bands, samples_pixels=self._samples_pixels
+            )
+        return self._surveys[image.id]
+
+    def _stretch(self, image: Image, levels: Levels | None) -> Stretch | None:
+        if not (levels and self._stretches):
+            return None
+        if self._shared_stretch and self._shared_stretch.suits(levels):
+            return self._shared_stretch
+        if own := stretch_for([levels]):
+            _warn_of_stretch(image.uri, own)
+        return own
+
+    def _read(self, image: Image, window: Window) -> ImagePixels:
+        file = self._survey(image)
+        if file.colours.has_noisy_collar:
+            margin = math.ceil(RINGING_PX * file.resolution_m / window.grid.resolution_m) + 1
+            outer = window.expand(margin)
+            rgb, valid = self._resampled(image, file, outer)
+            down, across = window.slices(outer)
+            pixels = ImagePixels(
+                rgb[:, down, across], valid[down, across], grown(~valid, margin)[down, across]
+            )
+        else:
+            pixels = ImagePixels(*self._resampled(image, file, window))
+        stretch = self._stretch(image, file.levels)
+        return replace(pixels, rgb=stretch.apply(pixels.rgb)) if stretch else pixels
+
+    def _resampled(self, image: Image, file: Survey, window: Window) -> tuple[Rgb, Mask]:
+        wanted_m = window.grid.resolution_m
         # Most overviews are built by dropping pixels, so a local file is read one level finer and averaged.
         # A URL is not, because that would download four times the bytes.
-        most = 1.02 * wanted_m / metadata.resolution_m / (1 if is_url(image.uri) else 2)
-        overview = sum(factor <= most for factor in metadata.overview_factors)
+        most = 1.02 * wanted_m / file.resolution_m / (1 if is_url(image.uri) else 2)
+        overview = sum(factor <= most for factor in file.overview_factors)
         with self._pool.borrow(image.location, overview=overview) as dataset:
-            native_m = metadata.resolution_m * metadata.width / dataset.width
-            raster = Raster.reduced(
-                dataset, metadata.crs, metadata.colours, native_m=native_m, wanted_m=wanted_m
-            )
+            native_m = file.resolution_m * file.shape[1] / dataset.width
+            step = Raster.step_for(native_m=native_m, wanted_m=wanted_m)
+            require = partial(file.require, scale=file.shape[1] / dataset.width)
+            raster = Raster(dataset, file.crs, file.colours, step, native_m * step, file.correction, require)
             return resample(raster, window)
 
-    def _read_metadata(self, image: Image) -> _Metadata:
-        trusted = self._pool.access.drivers is None
-        with self._pool.borrow(image.location) as dataset:
-            crs = crs_of(dataset, sidecars=trusted)
-            _, resolution_m = locate(crs, dataset.transform, dataset.width, dataset.height)
-            factors = dataset.overviews(1) if trusted else []
-            colours = Colours.of(dataset, self.bands, overviews=trusted)
-            return _Metadata(crs, dataset.width, resolution_m, factors, colours)
+
+@lru_cache(maxsize=1024)  # so that it is said once, and not for every window
+def _warn_of_stretch(name: str, stretch: Stretch) -> None:
+    log.warning(
+        "%s looks %s, so its contrast is stretched. Set sources.stretch to false to read it as it is.",
+        name,
+        stretch.fault,
+    )
 
 
 def gdal_path(uri: str) -> str:

@@ -5,6 +5,7 @@ import zipfile
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
+from xml.etree import ElementTree
 
 import numpy as np
 import shapely
@@ -41,6 +42,45 @@ def crs_of(dataset: DatasetReader, *, sidecars: bool) -> str:
     raise InputError(
         f"it has coordinates but no known coordinate system. Put its .prj file beside it. Or: {_ASSIGN}"
     )
+
+
+def arcgis_correction(dataset: DatasetReader, *, sidecars: bool) -> Affine:
+    """ArcGIS's "Update Georeferencing" leaves the file as it is, and puts control points in its .aux.xml."""
+    sidecar = Path(f"{dataset.name}.aux.xml")
+    try:
+        xform = ElementTree.parse(sidecar).find(".//GeodataXform") if sidecars else None
+        if xform is None:
+            return Affine.identity()
+        source, target = (
+            np.reshape([float(value.text or "") for value in xform.iterfind(f".//{name}/Double")], (-1, 2))
+            for name in ("SourceGCPs", "TargetGCPs")
+        )
+    except (OSError, ValueError, ElementTree.ParseError):
+        return Affine.identity()
+    if np.array_equal(source, target):
+        return Affine.identity()
+    west, south, east, north = dataset.bounds
+    on_file = (
+        shapely.box(west, south, east, north).buffer(abs(east - west)).covers(shapely.multipoints(source))
+    )
+    if on_file and source.shape == target.shape:
+        # Centred, because map coordinates in the millions would spoil the fit.
+        centre, shifts = source.mean(axis=0), target - source
+        design = np.column_stack([source - centre, np.ones(len(source))])
+        fit = np.linalg.lstsq(design, shifts)[0]
+        is_linear = xform.findtext("PolynomialOrder") in ("0", "1")
+        if is_linear or np.abs(design @ fit - shifts).max() <= max(dataset.res):
+            (a, d), (b, e), (c, f) = fit[0], fit[1], fit[2] - centre @ fit[:2]
+            return Affine(1 + a, b, c, d, 1 + e, f)
+    raise InputError(
+        f"ArcGIS has corrected its place in {sidecar.name}, in a way that cannot be applied here. "
+        "Export it from ArcGIS as a new GeoTIFF."
+    )
+
+
+def compose(outer: Affine, inner: Affine) -> Affine:
+    """Versions of affine disagree on whether this is `*` or `@`."""
+    return Affine(*(np.reshape(outer[:9], (3, 3)) @ np.reshape(inner[:9], (3, 3)))[:2].ravel().tolist())
 
 
 def locate(crs: str, transform: Affine, width: int, height: int) -> tuple[Geometry, float]:

@@ -89,12 +89,15 @@ class Mosaic:
                 down, across = piece.slices(window)
                 if not wanted[down, across].any():  # an image that is hidden is not even opened
                     continue
-                colours, valid = self.source.read(self.images[number], piece)
-                valid &= wanted[down, across]
-                where = True if valid.all() else valid  # a plain copy is several times faster
-                np.copyto(rgb[:, down, across], colours, where=where)
+                pixels = self.source.read(self.images[number], piece)
+                take = settled = pixels.valid & wanted[down, across]
+                if pixels.degraded is not None:
+                    settled = take & ~pixels.degraded
+                    take = settled | (take & (source[down, across] < 0))
+                where = True if take.all() else take  # a plain copy is several times faster
+                np.copyto(rgb[:, down, across], pixels.rgb, where=where)
                 np.copyto(source[down, across], number, where=where)
-                wanted[down, across] &= ~valid
+                wanted[down, across] &= ~settled
         return Pixels(window, rgb, source >= 0, source)
 
     def fingerprint(self) -> str:

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from rasterio.io import DatasetReader
 
 from mapgen.imagery.access import Access
+from mapgen.imagery.damage import failing_on_damage
 
 # A quarter of what macOS allows a process by default.
 MAX_IDLE_FILES = 64
@@ -42,7 +43,8 @@ class DatasetPool:
         with ExitStack() as on_failure:
             on_failure.callback(self.forget, location)  # the others hold the same expired token
             on_failure.callback(dataset.close)
-            yield dataset
+            with failing_on_damage():  # closing the dataset also drops the wrong pixels from GDAL's cache
+                yield dataset
             on_failure.pop_all()
         with self._lock:
             self._idle.append((key, dataset))

@@ -56,6 +56,14 @@ def to_bytes(values: Values, white: float) -> NDArray[np.uint8]:
     return np.asarray(np.rint(scaled.clip(0, 255)), dtype=np.uint8)
 
 
+def sample_windows(
+    shape: tuple[int, int], *, size_px: int = _PATCH_PX, per_side: int = _PATCHES
+) -> list[Window]:
+    """Patches on a regular grid over a raster, from corner to corner."""
+    rows, cols = (np.linspace(0, max(size - size_px, 0), per_side, dtype=int) for size in shape)
+    return [Window(col, row, size_px, size_px) for row, col in product(rows, cols)]
+
+
 def _sample(
     dataset: DatasetReader, numbers: tuple[int, ...], keep: Callable[[Values], Values], *, overviews: bool
 ) -> Values:
@@ -79,10 +87,7 @@ def _sample_blocks(dataset: DatasetReader, numbers: list[int], *, overviews: boo
         ):
             yield dataset.read(numbers, out_shape=(-(-height // factors[-1]), -(-width // factors[-1])))
         else:
-            rows, cols = (
-                np.linspace(0, max(size - _PATCH_PX, 0), _PATCHES, dtype=int) for size in dataset.shape
-            )
-            patches = (Window(col, row, _PATCH_PX, _PATCH_PX) for row, col in product(rows, cols))
+            patches = sample_windows(dataset.shape)
             yield np.concatenate([dataset.read(numbers, window=patch).ravel() for patch in patches])
     for row, col in product(range(0, height, _SCAN_PX), range(0, width, _SCAN_PX)):
         yield dataset.read(numbers, window=Window(col, row, _SCAN_PX, _SCAN_PX))

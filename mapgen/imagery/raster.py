@@ -1,6 +1,7 @@
 """An open file, read in its own pixels or in averages of them."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,12 +12,16 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from mapgen.imagery.colours import Colours, Mask, Rgb
+from mapgen.imagery.georeference import compose
 
 # A patch with the colour of blank ground is a shadow or a white roof up to this size.
 MAX_SPECK_M = 40.0
 # Bounds the file's pixels that are in memory at once.
 _PIECE_PX = 2048
 _MAX_STEP = 256
+# JPEG mixes a collar into the pixels of the same block, which has this size.
+RINGING_PX = 16
+_NEARLY_WHITE = 225
 
 
 @dataclass(frozen=True)
@@ -28,17 +33,18 @@ class Raster:
     colours: Colours
     step: int
     pixel_m: float
+    # Applied to the dataset's own map coordinates.
+    correction: Affine
+    # Called before each read of the dataset's pixels. It raises if they cannot be had.
+    require: Callable[[Window], None]
 
-    @classmethod
-    def reduced(
-        cls, dataset: DatasetReader, crs: str, colours: Colours, *, native_m: float, wanted_m: float
-    ) -> "Raster":
-        step = min(max(1, round(wanted_m / native_m)), _MAX_STEP)
-        return cls(dataset, crs, colours, step, native_m * step)
+    @staticmethod
+    def step_for(*, native_m: float, wanted_m: float) -> int:
+        return min(max(1, round(wanted_m / native_m)), _MAX_STEP)
 
     @property
     def transform(self) -> Affine:
-        a, b, c, d, e, f = self.dataset.transform[:6]
+        a, b, c, d, e, f = compose(self.correction, self.dataset.transform)[:6]
         return Affine(a * self.step, b * self.step, c, d * self.step, e * self.step, f)
 
     @property
@@ -48,10 +54,31 @@ class Raster:
 
     def read(self, rows: range, cols: range) -> tuple[Rgb, Mask]:
         """Colours and validity. The ranges lie within the raster."""
+        if self.colours.lossy and self.colours.collar == "white":
+            return self._read_without_ringing(rows, cols)
         rgb, valid, fill = self._read(rows, cols)
         if fill.any():
             valid &= ~self._blank(fill, rows, cols)
         return rgb, valid
+
+    def _read_without_ringing(self, rows: range, cols: range) -> tuple[Rgb, Mask]:
+        """Compression leaves a band of nearly white pixels along a white collar, which passes for a roof."""
+        reach = math.ceil(RINGING_PX / self.step)
+        outer_rows, outer_cols = self._grown(rows, cols, reach + 1)
+        rgb, valid, fill = self._read(outer_rows, outer_cols)
+        if fill.any():
+            beside = grown(self._blank(fill, outer_rows, outer_cols), reach)
+            valid &= ~grown(beside & (rgb.min(axis=0) >= _NEARLY_WHITE), 1)  # the edge itself is blurred
+        top, left = rows.start - outer_rows.start, cols.start - outer_cols.start
+        down, across = slice(top, top + len(rows)), slice(left, left + len(cols))
+        return rgb[:, down, across], valid[down, across]
+
+    def _grown(self, rows: range, cols: range, margin: int) -> tuple[range, range]:
+        height, width = map(math.ceil, self.size)
+        return (
+            range(max(rows.start - margin, 0), min(rows.stop + margin, height)),
+            range(max(cols.start - margin, 0), min(cols.stop + margin, width)),
+        )
 
     def _blank(self, fill: Mask, rows: range, cols: range) -> Mask:
         """The fill patches that are large, or that are declared nodata and touch the raster's edge."""
@@ -62,8 +89,7 @@ class Raster:
         outer_rows, outer_cols = rows, cols
         if fill[[0, -1]].any() or fill[:, [0, -1]].any():
             # With this margin a small patch is seen whole, so every window judges it alike.
-            outer_rows = range(max(rows.start - reach, 0), min(rows.stop + reach, height))
-            outer_cols = range(max(cols.start - reach, 0), min(cols.stop + reach, width))
+            outer_rows, outer_cols = self._grown(rows, cols, reach)
             fill = self._read(outer_rows, outer_cols)[2]
         _, labels, stats, _ = cv2.connectedComponentsWithStats(fill.view(np.uint8), connectivity=4)
         left, top, across, down = stats[:, :4].T
@@ -77,18 +103,22 @@ class Raster:
 
     def _read(self, rows: range, cols: range) -> tuple[Rgb, Mask, Mask]:
         if self.step == 1:
-            return self.colours.read(self.dataset, Window(cols.start, rows.start, len(cols), len(rows)))
+            return self._read_native(Window(cols.start, rows.start, len(cols), len(rows)))
         planes = np.empty((5, len(rows), len(cols)), dtype=np.uint8)
         piece = _PIECE_PX // self.step
         for top, left in product(range(0, len(rows), piece), range(0, len(cols), piece)):
             part = planes[:, top : top + piece, left : left + piece]
             corner_and_size = (cols.start + left, rows.start + top, part.shape[2], part.shape[1])
             window = Window(*(value * self.step for value in corner_and_size))
-            rgb, valid, fill = self.colours.read(self.dataset, window)
+            rgb, valid, fill = self._read_native(window)
             masks = (mask.view(np.uint8) * np.uint8(255) for mask in (valid, fill))
             for target, plane in zip(part, (*rgb, *masks), strict=True):
                 target[:] = self._average(plane)
         return planes[:3], planes[3] > 127, planes[4] > 127
+
+    def _read_native(self, window: Window) -> tuple[Rgb, Mask, Mask]:
+        self.require(window)
+        return self.colours.read(self.dataset, window)
 
     def _average(self, plane: Rgb) -> Rgb:
         if plane[0, 0] in (0, 255) and plane.min() == plane.max():  # as masks mostly are
@@ -98,3 +128,8 @@ class Raster:
             plane = np.pad(plane, ((0, short_rows), (0, short_cols)), mode="edge")
         size = (plane.shape[1] // self.step, plane.shape[0] // self.step)
         return np.asarray(cv2.resize(plane, size, interpolation=cv2.INTER_AREA), dtype=np.uint8)
+
+
+def grown(mask: Mask, pixels: int) -> Mask:
+    square = np.ones((2 * pixels + 1,) * 2, np.uint8)
+    return np.asarray(cv2.dilate(mask.view(np.uint8), square), dtype=bool)

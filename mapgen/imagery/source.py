@@ -13,6 +13,14 @@ from mapgen.imagery.image import Image
 
 
 @dataclass(frozen=True)
+class ImagePixels:
+    rgb: Rgb
+    valid: Mask
+    # Valid pixels that compression has mixed with a collar. An older image is better there, if there is one.
+    degraded: Mask | None = None
+
+
+@dataclass(frozen=True)
 class QgisRaster:
     """What a virtual raster needs in order to show an image in QGIS without copying its pixels."""
 
@@ -47,8 +55,8 @@ class ImageSource(Protocol):
     def bands(self) -> Bands | None:
         """The user's choice of bands, if any."""
 
-    def read(self, image: Image, window: Window) -> tuple[Rgb, Mask]:
-        """Colours and validity, the same for a pixel in every window. A failure is a SourceError."""
+    def read(self, image: Image, window: Window) -> ImagePixels:
+        """A pixel is the same in every window. A failure is a SourceError."""
 
     def identity(self, image: Image) -> str:
         """Changes when the image's pixels or their place may have changed, and not when a token does."""

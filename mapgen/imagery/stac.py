@@ -7,7 +7,7 @@ from affine import Affine
 from pyproj.exceptions import ProjError
 from shapely import Geometry
 
-from mapgen.config.network import redact
+from mapgen.config.network import redact, unsigned
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
 from mapgen.imagery.access import Access
@@ -19,6 +19,7 @@ from mapgen.imagery.pool import DatasetPool
 from mapgen.sources.naip import find_scenes
 from mapgen.sources.stac import Scene
 from mapgen.sources.tokens import signer_for
+from mapgen.store.files import fingerprint
 
 # For an item that states none. Pixels are always read at the resolution that the file states.
 _USUAL_RESOLUTION_M = 0.6
@@ -30,7 +31,8 @@ class StacSource(GdalSource):
     ) -> None:
         images = [_image(scene) for scene in find_scenes(area, settings, year=year)]
         pool = DatasetPool(Access(settings=settings, signer=signer_for(settings)))
-        super().__init__(images, pool, bands=bands)
+        # A catalogue's scenes are finished products, and sampling each would cost requests.
+        super().__init__(images, pool, bands=bands, samples_pixels=False)
 
 
 def _image(scene: Scene) -> Image:
@@ -44,7 +46,6 @@ def _image(scene: Scene) -> Image:
             )
             if shapely.hausdorff_distance(exact, footprint) < 0.01 * footprint.length:
                 footprint, resolution_m = exact, exact_m
-    uri = redact(scene.url)
-    return Image(
-        scene.id, uri, scene.date, footprint, resolution_m, uri, None if uri == scene.url else scene.url
-    )
+    uri, version = redact(scene.url), fingerprint(unsigned(scene.url), scene.revision, scene.projection)
+    private_uri = None if uri == scene.url else scene.url
+    return Image(scene.id, uri, scene.date, footprint, resolution_m, version, private_uri)

@@ -171,7 +171,7 @@ def _keep(image: Image, download: SceneFile) -> None:
         raise SourceError(f"Cannot use {image.uri}: {fault}")
     if image.date:
         write_text(*date_sidecar(download.path, image.date))
-    download.part.replace(download.path)
+    download.finish()
 
 
 def _write_recipe(recipe: Recipe, mosaic: Mosaic, folder: Path, saved: list[Path], osm: list[str]) -> None:

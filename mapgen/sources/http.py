@@ -9,7 +9,16 @@ from requests.adapters import HTTPAdapter
 from tenacity import RetryCallState
 from urllib3.util import Retry
 
-from mapgen.config.network import MAX_WAIT_S, USER_AGENT, last_error, redact, redact_record, retrying
+from mapgen.config.network import (
+    MAX_WAIT_S,
+    TLS_REMEDY,
+    USER_AGENT,
+    ca_bundle,
+    last_error,
+    redact,
+    redact_record,
+    retrying,
+)
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import SourceError
 
@@ -63,6 +72,7 @@ def open_session(settings: SourceSettings, *, retry_statuses: tuple[int, ...] = 
     for name in ("urllib3.connectionpool", "urllib3.util.retry"):
         logging.getLogger(name).addFilter(redact_record)
     session = requests.Session()
+    session.verify = ca_bundle() or True
     session.headers["User-Agent"] = USER_AGENT
     for scheme in ("http://", "https://"):
         session.mount(scheme, _Adapter(retry, settings.timeout_s))
@@ -86,7 +96,7 @@ def unreachable(url: str, error: requests.RequestException) -> SourceError:
     elif isinstance(error, requests.Timeout) or "timed out" in str(error):
         cause = "it did not answer in time"
     elif isinstance(error, requests.exceptions.SSLError):
-        cause = "its certificate is not trusted (behind a proxy, set REQUESTS_CA_BUNDLE)"
+        cause = f"its certificate is not trusted ({TLS_REMEDY})"
     else:
         cause = "the connection failed"
     return SourceError(

@@ -4,10 +4,11 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from mapgen.config.network import redact
+from mapgen.config.network import redact, unsigned
 from mapgen.errors import SourceError
 from mapgen.sources.download import Downloader, Progress
 from mapgen.sources.http import TryAgainError, with_retries
+from mapgen.store.files import write_text
 
 
 @dataclass(frozen=True)
@@ -28,11 +29,12 @@ class SceneFile:
     @property
     def part(self) -> Path:
         """The unfinished download. It is hidden, so that a search for imagery skips it."""
-        digest = hashlib.sha256(f"{redact(self.url)} {self.version} {self.size_bytes}".encode())
-        return self.path.with_name(f".{digest.hexdigest()[:12]}.part")
+        return self.path.with_name(f".{self._identity}.part")
 
     @property
     def done(self) -> bool:
+        if self._record.is_file() and self._record.read_bytes() != self._identity.encode():
+            return False
         return self.path.is_file() and self.path.stat().st_size == self.size_bytes
 
     @property
@@ -42,7 +44,7 @@ class SceneFile:
         return self.size_bytes - (self.part.stat().st_size if self.part.is_file() else 0)
 
     def download(self, downloader: Downloader, progress: Progress) -> None:
-        """Fill `part`. The caller checks it and moves it."""
+        """Fill `part`. The caller checks it, and then calls `finish`."""
 
         def attempt() -> None:
             downloader.resume(
@@ -53,3 +55,17 @@ class SceneFile:
 
         if self.missing_bytes > 0:
             with_retries(attempt, downloader.settings)
+
+    def finish(self) -> None:
+        self.part.replace(self.path)
+        write_text(self._record, self._identity)
+
+    @property
+    def _identity(self) -> str:
+        digest = hashlib.sha256(f"{unsigned(self.url)} {self.version} {self.size_bytes}".encode())
+        return digest.hexdigest()[:12]
+
+    @property
+    def _record(self) -> Path:
+        """Says which version the saved file is."""
+        return self.path.with_name(f".{self.path.name}.version")

@@ -27,6 +27,7 @@ PAGE_SIZE = 500
 # All flights over the contiguous US come to about 1.5 million.
 MAX_ITEMS = 3_000_000
 _MAX_SEARCH_PARTS = 500
+_REVISION_KEYS = ("updated", "file:checksum", "file:size")
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ class Scene:
     footprint: Geometry
     resolution_m: float | None
     projection: Projection | None
+    # What the item says about the version of its file, if anything.
+    revision: tuple[str, ...] = ()
 
 
 def search(area: Geometry, settings: SourceSettings) -> Iterator[Scene]:
@@ -110,6 +113,7 @@ def read_item(item: Mapping[str, Any], asset_name: str, *, base_url: str) -> Sce
         footprint=footprint if footprint.is_valid else shapely.make_valid(footprint),
         resolution_m=float(properties["gsd"]) if properties.get("gsd") else None,
         projection=_projection(properties),
+        revision=tuple(str(properties[key]) for key in _REVISION_KEYS if key in properties),
     )
 
 

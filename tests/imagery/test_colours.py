@@ -197,3 +197,12 @@ def test_any_text_gives_three_bands_or_a_message(text):
         numbers = parse_bands(text).numbers
         assert len(numbers) == 3
         assert min(numbers) >= 1
+
+
+def test_unnamed_satellite_bands_get_a_warning_that_states_the_order(tmp_path, caplog):
+    pixels = RGB[[2, 1, 0, 0]].astype(np.uint16) * 8
+    assert np.abs(read(tmp_path, pixels, bands="bgrn").rgb.astype(int) - RGB).max() <= 1
+    assert not caplog.text
+    read(tmp_path, pixels)
+    assert "read as red, green, blue" in caplog.text
+    assert "--bands bgrn" in caplog.text

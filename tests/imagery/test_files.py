@@ -61,8 +61,41 @@ def test_formats(tmp_path, name, profile, tolerance):
     assert_shows_the_scene(path, tolerance=tolerance)
 
 
-def test_a_geopackage_is_read_when_it_is_named(tmp_path):
+def test_a_geopackage_raster_is_read_by_name_and_in_a_folder(tmp_path):
     assert_shows_the_scene(write_raster(tmp_path / "a.gpkg", RGB, driver="GPKG", tile_format="PNG"))
+    assert_shows_the_scene(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["ortho.7z", "ortho.tar.gz", "ortho.tif.gz", "large.jpg"])
+def test_what_may_be_imagery_is_not_skipped_in_silence(tmp_path, caplog, name):
+    write_raster(tmp_path / "a.tif", RGB)
+    (tmp_path / name).write_bytes(bytes(2**20 + 1))
+    assert_shows_the_scene(tmp_path)
+    assert f"Skipping {tmp_path / name}" in caplog.text
+
+
+def georeferenced_in_arcgis(path, source, target, order):
+    points = "".join(
+        f"<{name}>{''.join(f'<Double>{value}</Double>' for value in np.ravel(values))}</{name}>"
+        for name, values in {"SourceGCPs": source, "TargetGCPs": target}.items()
+    )
+    path.with_name(f"{path.name}.aux.xml").write_text(
+        '<PAMDataset><Metadata domain="xml:ESRI" format="xml"><GeodataXform>'
+        f"<PolynomialOrder>{order}</PolynomialOrder>{points}</GeodataXform></Metadata></PAMDataset>",
+        encoding="ascii",
+    )
+
+
+def test_a_correction_that_arcgis_left_beside_the_file(tmp_path):
+    path = write_raster(tmp_path / "a.tif", RGB, west=WEST + 9.6, north=NORTH + 7.2, resolution=0.5)
+    corners = np.array([(0, 0), (64, 0), (0, -64), (64, -64)])
+    source, target = np.add(corners * 0.5, (WEST + 9.6, NORTH + 7.2)), np.add(corners * 0.6, (WEST, NORTH))
+    georeferenced_in_arcgis(path, source, target, order=1)
+    assert_shows_the_scene(path)
+    target[3] += 9
+    georeferenced_in_arcgis(path, source, target, order=2)
+    with pytest.raises(InputError, match=r"a\.tif\.aux\.xml"):
+        open_mosaic([path])
 
 
 @pytest.mark.parametrize(

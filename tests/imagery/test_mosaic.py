@@ -17,6 +17,7 @@ from mapgen.imagery.access import CACHE_BYTES
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.imagery.pool import MAX_IDLE_FILES
+from mapgen.imagery.source import ImagePixels
 from tests.support.rasters import GRID, NORTH, WEST, scene, window_at, write_raster
 
 
@@ -211,7 +212,7 @@ class PaintedSource:
         self.grey, self.images = grey, [Image("paint", "paint", None, window_at().outline(), 0.6)]
 
     def read(self, image, window):
-        return np.full((3, *window.shape), self.grey, np.uint8), np.ones(window.shape, bool)
+        return ImagePixels(np.full((3, *window.shape), self.grey, np.uint8), np.ones(window.shape, bool))
 
     def identity(self, image):
         return str(self.grey)

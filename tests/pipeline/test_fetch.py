@@ -152,3 +152,10 @@ def test_for_local_imagery_only_osm_is_fetched(naip, tile, recipe):
     result = fetch_inputs(changed(recipe, imagery=(str(tile),), bbox=None))
     assert (result.imagery, len(result.osm), naip.requests()) == ([], 1, [])
     assert load_recipe(result.recipe, {}).imagery == (str(tile),)
+
+
+def test_a_scene_that_was_replaced_by_one_of_the_same_size_is_fetched_again(naip, tile, recipe):
+    naip.add(tile)
+    fetch_inputs(recipe)
+    write_raster(tile, 255 - RGB, tiled=True)
+    assert fetch_inputs(recipe).imagery[0].read_bytes() == tile.read_bytes()

@@ -5,6 +5,9 @@ import json
 import logging
 import pickle
 import socket
+import subprocess
+import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ import shapely
 from mapgen.config.recipe import Recipe
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError, SourceError
+from mapgen.imagery import breaker
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.sources.naip import find_scenes
@@ -253,3 +257,73 @@ def test_a_url_is_imagery_and_its_query_stays_private(naip, tile, tmp_path):
     assert [image.uri for image in mosaic.images] == [url]
     assert "404" in mosaic.unreadable[0][1]
     assert "SECRET" not in repr(mosaic.images) + json.dumps(mosaic.unreadable)
+
+
+def test_older_years_fill_what_the_newest_leaves_out(naip, tile, tmp_path, caplog):
+    half = write_raster(tmp_path / "half.tif", 255 - RGB[:, :, :256], **COG)
+    naip.add(half, date="2022-06-01", item_id="ca2022")
+    for year in (2018, 2020):
+        naip.add(tile, date=f"{year}-06-01", item_id=f"ca{year}")
+    assert ids(naip, tmp_path, area=window_at(200, 200).outline()) == ["ca2022"]
+    assert not caplog.text
+    assert ids(naip, tmp_path, area=window_at(512, 512).outline()) == ["ca2020", "ca2022"]
+    assert "50.0% of the area comes from 2020" in caplog.text
+    rgb = stream(naip, tmp_path).read(window_at(512, 512)).rgb
+    assert np.array_equal(rgb, np.concatenate([255 - RGB[:, :, :256], RGB[:, :, 256:]], axis=2))
+    assert ids(naip, tmp_path, year=2022) == ["ca2022"]
+    assert "2022 covers only part" in caplog.text
+
+
+def test_storage_that_refuses_us_is_left_alone_for_a_while(naip, tile, tmp_path, monkeypatch):
+    for name in "abcdefgh":
+        naip.add(tile, item_id=name)
+    mosaic = stream(naip, tmp_path)
+    naip.set(token_uses=0)
+    for image in mosaic.images * 20:
+        with pytest.raises(SourceError, match=r"403.*refuses access"):
+            mosaic.read(block(0, 0), image=image)
+    assert len(naip.requests("token")) <= 10
+    assert len(naip.requests("blob")) <= 30
+    naip.set(token_uses=None)
+    later = time.monotonic() + breaker.PAUSE_S
+    monkeypatch.setattr(breaker, "time", SimpleNamespace(monotonic=lambda: later))
+    assert mosaic.read(block(0, 0)).valid.all()
+
+
+def test_one_missing_scene_does_not_pause_the_others(naip, tile, tmp_path):
+    gone = naip.add(tile, item_id="a")
+    naip.add(tile, item_id="b")
+    naip.set(files={path: file for path, file in naip.files.items() if not gone.endswith(path)})
+    mosaic = stream(naip, tmp_path)
+    for _ in range(20):
+        with pytest.raises(SourceError, match="404"):
+            mosaic.read(block(0, 0))
+    assert len(naip.requests("blob")) <= 4
+    assert mosaic.read(block(0, 0), image=mosaic.images[1]).valid.all()
+
+
+def test_one_setting_makes_both_clients_trust_a_certificate(tile, tmp_path, monkeypatch):
+    certificate, key = tmp_path / "proxy.pem", tmp_path / "proxy.key"
+    names = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
+    command = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+    ]
+    subprocess.run([*command, *names], check=True, capture_output=True)
+    for name in ("CURL_CA_BUNDLE", "GDAL_CURL_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate))
+    with serve_naip(certificate, key) as naip:
+        url = naip.add(tile)
+        assert stream(naip, tmp_path).read(block(0, 0)).valid.all()
+        monkeypatch.delenv("REQUESTS_CA_BUNDLE")
+        with pytest.raises(InputError, match=r"certificate.*REQUESTS_CA_BUNDLE"):
+            open_mosaic([url], settings=naip.settings(tmp_path))

@@ -71,10 +71,11 @@ class Naip:
 
 
 @contextmanager
-def serve_naip():
+def serve_naip(*tls):
+    """With the paths of a certificate and its key, it serves HTTPS."""
     command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("stac_server.py"))]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+    with subprocess.Popen([*command, *tls], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         try:
-            yield Naip(f"http://127.0.0.1:{int(server.stdout.readline())}")
+            yield Naip(f"http{'s' if tls else ''}://127.0.0.1:{int(server.stdout.readline())}")
         finally:
             server.kill()

@@ -1,5 +1,6 @@
 """Rasters made by code."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -42,3 +43,29 @@ def scene(height=200, width=200, *, seed=0):
 def window_at(height=200, width=200, *, west=WEST, north=NORTH):
     """The window that a raster of this size and corner covers at 0.6 m."""
     return GRID.window((west, north - height * 0.6, west + width * 0.6, north))
+
+
+def write_vrt(path, *members):
+    """A mosaic of rasters of one size, side by side from the west, as gdalbuildvrt writes it."""
+    with rasterio.open(members[0]) as first:
+        (height, width), crs, transform = first.shape, first.crs, first.transform
+    bands = "".join(
+        f'<VRTRasterBand dataType="Byte" band="{band}">'
+        + "".join(
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{os.path.relpath(member, path.parent)}'
+            f"</SourceFilename><SourceBand>{band}</SourceBand>"
+            f'<SourceProperties RasterXSize="{width}" RasterYSize="{height}" DataType="Byte"/>'
+            f'<SrcRect xOff="0" yOff="0" xSize="{width}" ySize="{height}"/>'
+            f'<DstRect xOff="{number * width}" yOff="0" xSize="{width}" ySize="{height}"/></SimpleSource>'
+            for number, member in enumerate(members)
+        )
+        + "</VRTRasterBand>"
+        for band in (1, 2, 3)
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        f'<VRTDataset rasterXSize="{width * len(members)}" rasterYSize="{height}"><SRS>{crs}</SRS>'
+        f"<GeoTransform>{str(transform.to_gdal())[1:-1]}</GeoTransform>{bands}</VRTDataset>",
+        encoding="utf-8",
+    )
+    return path

@@ -5,6 +5,7 @@ tests.support.naip starts it. It is a process of its own because GDAL holds the 
 
 import json
 import re
+import ssl
 import sys
 import threading
 import time
@@ -20,6 +21,7 @@ STATE = {
     "files": {},  # by the path of their URL
     "page_size": 250,
     "signed": True,
+    "etags": True,
     "token_life_s": 2700,
     "token_uses": None,  # the requests after which a token expires early
     "tokens": {},
@@ -100,7 +102,8 @@ class Handler(BaseHTTPRequestHandler):
             return self.send(404, b"<Error><Code>BlobNotFound</Code></Error>")
         path = Path(STATE["files"][unquote(url.path)])
         size = path.stat().st_size
-        headers = {"Accept-Ranges": "bytes", "ETag": f'"{path.stat().st_mtime_ns}"'}
+        headers = {"Accept-Ranges": "bytes"}
+        headers |= {"ETag": f'"{path.stat().st_mtime_ns}"'} if STATE["etags"] else {}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
         if not wanted or self.fault == "whole":
             return self.send(200, path.read_bytes(), headers)
@@ -141,6 +144,10 @@ class Server(ThreadingHTTPServer):
 
 if __name__ == "__main__":
     server = Server(("127.0.0.1", 0), Handler)
+    if sys.argv[1:]:  # a certificate and its key
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*sys.argv[1:])
+        server.socket = context.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     print(server.server_port, flush=True)
     sys.stdin.read()  # ends with the parent, however that ends

@@ -1,0 +1,71 @@
+"""Stamps that change when a raster's pixels may have changed, so that old results are never reused."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from rasterio.io import DatasetReader
+
+from mapgen.config.network import unsigned
+from mapgen.errors import SourceError
+from mapgen.imagery.access import GDAL_ERRORS, Access
+from mapgen.imagery.discover import is_url
+from mapgen.imagery.radiometry import sample_windows
+from mapgen.imagery.vrt import members_of
+
+# GDAL finds these beside a file by its name. They supply its mask and its overviews.
+_SIDECARS = (".msk", ".MSK", ".ovr", ".OVR", ".msk.ovr")
+_SAMPLE_PX, _SAMPLES = 32, 3
+
+
+def stamps_of(location: str, dataset: DatasetReader, access: Access) -> dict[str, object]:
+    """A stamp for the file, and for each file that GDAL reads with it, through VRTs of any depth."""
+    stamps: dict[str, object] = {}
+    _add_stamps(location, dataset, access, stamps, depth=0)
+    return stamps
+
+
+def _add_stamps(
+    location: str, dataset: DatasetReader, access: Access, stamps: dict[str, object], *, depth: int
+) -> None:
+    if is_url(location):
+        stamps[location] = _remote_stamp(location, access) or [unsigned(location), _pixel_digest(dataset)]
+    else:
+        # Not the .aux.xml, to which QGIS writes statistics whenever it shows a file.
+        files = [file for file in dataset.files if not is_url(file) and not file.lower().endswith(".aux.xml")]
+        stamps |= {os.path.normpath(file): _local_stamp(file) for file in (location, *files)}
+    for member in dict.fromkeys(member.location for member in members_of(dataset, depth=depth)):
+        if not is_url(member):
+            member = os.path.normpath(member)
+            sidecars = filter(os.path.isfile, (member + suffix for suffix in _SIDECARS))
+            stamps |= {file: _local_stamp(file) for file in (member, *sidecars)}
+        if is_url(member) or member.lower().endswith(".vrt"):
+            with suppress(*GDAL_ERRORS), access.open(member) as inner:  # its cells will fail, and say why
+                _add_stamps(member, inner, access, stamps, depth=depth + 1)
+
+
+def _local_stamp(file: str) -> tuple[int, int] | str:
+    path = Path(file.removeprefix("/vsizip/"))
+    stored = next((file for file in (path, *path.parents) if file.is_file()), None)  # itself, or its archive
+    return (stored.stat().st_size, stored.stat().st_mtime_ns) if stored else file
+
+
+def _remote_stamp(location: str, access: Access) -> list[object] | None:
+    from mapgen.sources.download import Downloader  # a job on local files need not import an HTTP client
+
+    url = location.removeprefix("/vsicurl/")
+    if url.lower().startswith(("http://", "https://")):
+        with suppress(SourceError):
+            remote = Downloader(access.settings).stat(url)
+            if remote.version:
+                return [unsigned(url), remote.size_bytes, remote.version]
+    return None
+
+
+def _pixel_digest(dataset: DatasetReader) -> str:
+    """For a server that gives no version of its files."""
+    digest = hashlib.sha256()
+    for window in sample_windows(dataset.shape, size_px=_SAMPLE_PX, per_side=_SAMPLES):
+        digest.update(dataset.read(window=window).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,89 @@
+"""What is learned from a file before its first read: its header, and a sample of its pixels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from affine import Affine
+from numpy.typing import NDArray
+from rasterio.windows import Window
+
+from mapgen.imagery.access import GDAL_ERRORS
+from mapgen.imagery.bands import Bands
+from mapgen.imagery.collar import find_collar
+from mapgen.imagery.colours import Colours, Mask, Rgb
+from mapgen.imagery.discover import is_url
+from mapgen.imagery.georeference import arcgis_correction, compose, crs_of, locate
+from mapgen.imagery.pool import DatasetPool
+from mapgen.imagery.radiometry import sample_windows
+from mapgen.imagery.raster import RINGING_PX, grown
+from mapgen.imagery.stretch import Levels, measure
+from mapgen.imagery.vrt import MemberCheck
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Taken from the file itself, because a catalogue may be wrong."""
+
+    crs: str
+    correction: Affine
+    shape: tuple[int, int]
+    resolution_m: float
+    overview_factors: list[int]
+    colours: Colours
+    members: MemberCheck
+    # None for a file with ordinary contrast.
+    levels: Levels | None = None
+
+    def require(self, window: Window, *, scale: float = 1.0) -> None:
+        """Check a VRT's members under a window of the file, or of an overview that is `scale` coarser."""
+        (top, bottom), (left, right) = window.toranges()
+        self.members.require(np.array([left, top, right, bottom]) * scale)
+
+
+def survey(location: str, pool: DatasetPool, bands: Bands | None, *, samples_pixels: bool) -> Survey:
+    """Call it within `Access.attempt`."""
+    trusted = pool.access.drivers is None
+    with pool.borrow(location) as dataset:
+        crs, correction = crs_of(dataset, sidecars=trusted), arcgis_correction(dataset, sidecars=trusted)
+        _, resolution_m = locate(crs, compose(correction, dataset.transform), dataset.width, dataset.height)
+        factors = dataset.overviews(1) if trusted else []
+        colours = Colours.of(dataset, bands, overviews=trusted)
+        members = MemberCheck(dataset, pool.access)
+        found = Survey(crs, correction, dataset.shape, resolution_m, factors, colours, members)
+    if not samples_pixels:
+        return found
+    if not (colours.has_mask or colours.alpha):
+        sampler = _Sampler(location, pool, found)
+        collar = find_collar(sampler.rgb, found.shape, resolution_m=resolution_m, lossy=colours.lossy)
+        found = replace(found, colours=replace(colours, collar=collar))
+    return replace(found, levels=measure(_Sampler(location, pool, found).patches()))
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    location: str
+    pool: DatasetPool
+    survey: Survey
+
+    def rgb(self, window: Window) -> Rgb | None:
+        read = self._read(window)
+        return read[0] if read else None
+
+    def patches(self) -> Iterator[NDArray[np.uint8]]:
+        """The (3, N) colours of each sample, without fill."""
+        colours = self.survey.colours
+        for rgb, valid, fill in filter(
+            None, map(self._read, dict.fromkeys(sample_windows(self.survey.shape)))
+        ):
+            yield rgb[:, valid & ~(grown(fill, RINGING_PX) if colours.has_noisy_collar else fill)]
+
+    def _read(self, window: Window) -> tuple[Rgb, Mask, Mask] | None:
+        try:
+            with self.pool.borrow(self.location) as dataset:
+                self.survey.require(window)
+                return self.survey.colours.read(dataset, window)
+        except GDAL_ERRORS:
+            if is_url(self.location):  # it may pass, and every process must see the same sample
+                raise
+            return None  # damage fails the cells that it lies in, and not the whole file
