@@ -80,7 +80,14 @@ class Town:
         return replace(
             self._first,
             square=square,
-            buildings=building_features(GRID, houses, np.ones(count), [Origin.of(IMAGES[0])] * count),
+            buildings=building_features(
+                GRID,
+                houses,
+                np.ones(count),
+                [Origin.of(IMAGES[0])] * count,
+                squared=[True] * count,
+                cut=[False] * count,
+            ),
             fragments=[
                 replace(
                     part, window=replace(part.window, col=part.window.col + cols, row=part.window.row + rows)

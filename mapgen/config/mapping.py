@@ -19,7 +19,7 @@ class VectorSettings(Settings):
     min_step_m: NonNegativeFloat = 0.9
     min_step_m2: NonNegativeFloat = 4.0
     # An outline that strays further from its squared walls (root mean square) keeps its own angles.
-    max_wall_error_m: NonNegativeFloat = 0.85
+    max_wall_error_m: NonNegativeFloat = 1.6
 
     # A road is followed down to this share of the model's threshold, if it comes out clear again.
     faint_road_share: float = Field(0.2, gt=0, le=1)

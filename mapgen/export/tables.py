@@ -13,7 +13,7 @@ from mapgen.export.geojson import normalised_batches
 from mapgen.export.layers import OutputLayer
 from mapgen.geo import LONLAT
 
-_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32()}
+_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32(), bool: pa.bool_()}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # QGIS 3.22 warns about the newer version that GDAL would write.
 _GEOPACKAGE = {"VERSION": "1.2"}

@@ -8,7 +8,7 @@ import numpy as np
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Window
 from mapgen.imagery.image import Image
-from mapgen.inference.features import Origin, building_features
+from mapgen.inference.features import Origin, footprint_features
 from mapgen.inference.fragments import Fragment, cut_fragments
 from mapgen.inference.results import WindowResult
 from mapgen.inference.windows import ROAD_OVERLAP_M, WindowInput, inside_m
@@ -20,6 +20,9 @@ from mapgen.vectorize.arrays import Bytes
 from mapgen.vectorize.buildings import find_footprints
 from mapgen.vectorize.centrelines import trace_centrelines
 from mapgen.vectorize.graph import Graph
+from mapgen.vectorize.roof_layers import BUILDING, roof_layers
+from mapgen.vectorize.thresholds import resolve_overlaps
+from mapgen.vectorize.widths import measure_widths
 
 
 def extract(
@@ -31,17 +34,21 @@ def extract(
 ) -> WindowResult:
     core, grid = window_in.core, window_in.core.grid
     source = window_in.pixels.source[window_in.slices]
-    roofs = np.stack([prediction[head][window_in.slices] for head in ("building", "edge")])
+    pixels = window_in.pixels
+    prediction = resolve_overlaps(prediction, thresholds)
+    roofs = roof_layers(
+        prediction, pixels.rgb, pixels.valid, resolution_m=grid.resolution_m, threshold=thresholds.building
+    )[:, *window_in.slices]
 
     fragments = [
-        Fragment(box, patch, Origin.of(images[source[box.slices(core)].flat[patch[0].argmax()]]))
+        Fragment(box, patch, Origin.of(images[source[box.slices(core)].flat[patch[BUILDING].argmax()]]))
         for box, patch in cut_fragments(roofs, core, window_in.square, thresholds.building)
     ]
-    found = find_footprints(roofs[0], roofs[1], grid.resolution_m, thresholds, settings)
+    found = find_footprints(roofs, grid.resolution_m, thresholds, settings)
     sources = source[*found.pixel.T].tolist()
     origins = {index: Origin.of(images[index]) for index in set(sources)}
-    polygons = found.moved(np.array([core.col, -core.row]) * grid.resolution_m)
-    buildings = building_features(grid, polygons, found.confidence, [origins[index] for index in sources])
+    corner_m = np.array([core.col, -core.row]) * grid.resolution_m
+    buildings = footprint_features(grid, found, corner_m, [origins[index] for index in sources])
 
     roads, road_sources = _roads(window_in, prediction["road"], thresholds.road, settings)
     image_ids = [images[index].id for index in road_sources]
@@ -66,6 +73,7 @@ def _roads(
     graph = trace_centrelines(road, window_in.pixels.valid, window, threshold, settings)
     own = np.minimum(inside_m(graph.xy, window_in.square), inside_zone_m(graph.xy)) > -ROAD_OVERLAP_M
     graph = graph.keep(own[graph.links[:, 0]] & own[graph.links[:, 1]]).compact()
+    graph.points["width_m"] = measure_widths(graph, window_in.pixels.rgb, window_in.pixels.valid, window)
     rows = np.minimum((-graph.xy.imag / size_m - window.row).astype(np.intp), window.height - 1)
     cols = np.minimum((graph.xy.real / size_m - window.col).astype(np.intp), window.width - 1)
     sources, graph.points["image"] = np.unique(window_in.pixels.source[rows, cols], return_inverse=True)

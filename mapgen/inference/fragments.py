@@ -8,6 +8,7 @@ import numpy as np
 from mapgen.geo import Window
 from mapgen.inference.features import Origin
 from mapgen.vectorize.arrays import Bytes
+from mapgen.vectorize.roof_layers import BUILDING
 from mapgen.vectorize.thresholds import above
 
 _UNSEEN, _FILLED, _TAKEN = 1, 2, 3
@@ -16,15 +17,15 @@ _UNSEEN, _FILLED, _TAKEN = 1, 2, 3
 @dataclass(frozen=True)
 class Fragment:
     window: Window
-    probabilities: Bytes  # (2, H, W): building and edge
+    layers: Bytes  # as from `roof_layers`
     origin: Origin
 
 
 def cut_fragments(
-    probabilities: Bytes, core: Window, square: Window, threshold: float
+    layers: Bytes, core: Window, square: Window, threshold: float
 ) -> list[tuple[Window, Bytes]]:
-    """Take what touches the border of the square out of the (2, H, W) probabilities of its core."""
-    mask = above(probabilities[0], threshold)
+    """Take what touches the border of the square out of the roof layers of its core."""
+    mask = above(layers[BUILDING], threshold)
     bottom, right = core.height - 1, core.width - 1
     rows, cols = core.slices(square)
     seeds = []
@@ -41,7 +42,7 @@ def cut_fragments(
         # One pixel more, because a wall is placed by the probabilities on both of its sides.
         box = Window(core.grid, core.col + left, core.row + top, width, height).expand(1).intersection(core)
         assert box is not None
-        state, patch = mask[box.slices(core)], probabilities[:, *box.slices(core)]
+        state, patch = mask[box.slices(core)], layers[:, *box.slices(core)]
         own = state == _FILLED
         fragments.append((box, patch * (own | (state == 0))))
         patch *= ~own

@@ -13,9 +13,10 @@ from mapgen.inference.features import Origin
 from mapgen.inference.fragments import Fragment
 from mapgen.store.coverage import CoveragePolygon
 from mapgen.vectorize.graph import POINT, Graph
+from mapgen.vectorize.roof_layers import LAYER_COUNT
 
 # Raise it when a stored cell would come out differently, so that cells of another release are not reused.
-CELL_VERSION = 1
+CELL_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def _pack(result: WindowResult) -> dict[str, object]:
         "square": _place(result.square),
         "outlines": shapely.to_wkb([building.geometry for building in result.buildings]).tolist(),
         "properties": [building.properties for building in result.buildings],
-        "fragments": [(_place(f.window), f.probabilities.tobytes(), f.origin) for f in result.fragments],
+        "fragments": [(_place(f.window), f.layers.tobytes(), f.origin) for f in result.fragments],
         "points": result.roads.points.tobytes(),
         "links": result.roads.links.astype("<i4").tobytes(),
         "image_ids": result.image_ids,
@@ -85,7 +86,9 @@ def _unpack(grid: Grid, packed: dict[str, Any]) -> WindowResult:
         buildings=[Feature("building", *pair) for pair in zip(outlines, packed["properties"], strict=True)],
         fragments=[
             Fragment(
-                Window(grid, *place), np.frombuffer(data, np.uint8).reshape(2, place[3], -1), Origin(*origin)
+                Window(grid, *place),
+                np.frombuffer(data, np.uint8).reshape(LAYER_COUNT, place[3], -1),
+                Origin(*origin),
             )
             for place, data, origin in packed["fragments"]
         ],

@@ -14,6 +14,7 @@ from mapgen.service.source import MapInfo
 from mapgen.service.state import Service
 from mapgen.store.schema import FOUND_FIELDS, PLURAL
 
+_TILE_TYPES = {str: "String", float: "Number", bool: "Boolean"}
 _FIRST_ZOOM = 17
 _NO_MAP = MapInfo("none", "Buildings and roads from the GeoTIFFs that you give it.")
 
@@ -79,7 +80,7 @@ def _tilejson(service: Service, base_url: str) -> TileJson:
     layers = [
         VectorLayer(
             id=PLURAL[kind],
-            fields={name: "String" if type_ is str else "Number" for name, type_ in fields.items()} | status,
+            fields={name: _TILE_TYPES[type_] for name, type_ in fields.items()} | status,
         )
         for kind, fields in FOUND_FIELDS.items()
     ]

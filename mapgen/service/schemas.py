@@ -5,7 +5,7 @@ from typing import Any
 from mapgen.geo import KINDS
 from mapgen.store.schema import FOUND_FIELDS
 
-_TYPES = {str: "string", float: "number"}
+_TYPES = {str: "string", float: "number", bool: "boolean"}
 _FIELDS = {**FOUND_FIELDS["building"], **FOUND_FIELDS["road"]}
 
 
@@ -16,6 +16,8 @@ def _object(properties: dict[str, Any], *optional: str) -> dict[str, Any]:
 
 _PROPERTIES = _object(
     {name: {"type": _TYPES[kind]} for name, kind in _FIELDS.items()}
+    # Null in maps of release 0.1, and a width also where it could not be measured.
+    | {name: {"type": [_TYPES[_FIELDS[name]], "null"]} for name in ("squared", "cut", "width_m")}
     | {"class": {"enum": list(KINDS)}, "image_date": {"type": ["string", "null"], "format": "date"}},
     *(FOUND_FIELDS["building"].keys() ^ FOUND_FIELDS["road"].keys()),
 )

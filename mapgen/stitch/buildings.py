@@ -8,11 +8,12 @@ import shapely
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Feature, Window
 from mapgen.imagery.footprints import enclose
-from mapgen.inference.features import building_features
+from mapgen.inference.features import footprint_features
 from mapgen.inference.fragments import Fragment
 from mapgen.model.card import Thresholds
 from mapgen.vectorize.arrays import components
 from mapgen.vectorize.buildings import find_footprints
+from mapgen.vectorize.roof_layers import LAYER_COUNT
 
 # No roof is this long, but a poor model can call a whole desert one. Beyond it, pieces stay apart.
 MAX_BUILDING_PX = 4096
@@ -74,13 +75,13 @@ def _outline(sheet: list[_Placed], thresholds: Thresholds, settings: VectorSetti
     grid = sheet[0][0].window.grid
     height = max(top + part.window.height for part, _, top in sheet)
     width = max(left + part.window.width for part, left, _ in sheet)
-    canvas, owner = np.zeros((2, height, width), np.uint8), np.zeros((height, width), np.int32)
+    canvas, owner = np.zeros((LAYER_COUNT, height, width), np.uint8), np.zeros((height, width), np.int32)
     for index, (part, left, top) in enumerate(sheet):
         place = slice(top, top + part.window.height), slice(left, left + part.window.width)
-        np.maximum(canvas[:, *place], part.probabilities, out=canvas[:, *place])
+        np.maximum(canvas[:, *place], part.layers, out=canvas[:, *place])
         owner[place] = index
-    found = find_footprints(canvas[0], canvas[1], grid.resolution_m, thresholds, settings)
+    found = find_footprints(canvas, grid.resolution_m, thresholds, settings)
     owners = [sheet[index] for index in owner[*found.pixel.T]]
     corners = np.array([(part.window.col - left, top - part.window.row) for part, left, top in owners])
-    polygons = found.moved(corners.reshape(-1, 2) * grid.resolution_m)
-    return building_features(grid, polygons, found.confidence, [part.origin for part, _, _ in owners])
+    corners_m = corners.reshape(-1, 2) * grid.resolution_m
+    return footprint_features(grid, found, corners_m, [part.origin for part, _, _ in owners])

@@ -12,7 +12,8 @@ from mapgen.inference.features import Origin, road_features
 from mapgen.inference.results import WindowResult
 from mapgen.inference.windows import ROAD_OVERLAP_M, inside_m
 from mapgen.inference.zones import inside_zone_m, to_east_edge_m
-from mapgen.vectorize.arrays import Flags, Indices, Points, coordinates, lowest
+from mapgen.stitch.obstacles import Obstacles
+from mapgen.vectorize.arrays import Flags, Geometries, Indices, Points, coordinates, lowest
 from mapgen.vectorize.graph import Graph
 from mapgen.vectorize.lines import centre_junctions, draw_lines
 from mapgen.vectorize.repair import repair_roads
@@ -33,28 +34,43 @@ class RoadNetwork:
         self._index = {image.id: index for index, image in enumerate(images)}
         self._threshold, self._settings = threshold, settings
         self._held = Graph.empty()
+        self._buildings: Geometries = np.empty(0, np.object_)
 
     def advance(
-        self, grid: Grid, windows: Sequence[WindowResult], front_m: float, *, more_to_the_east: bool = True
+        self,
+        grid: Grid,
+        windows: Sequence[WindowResult],
+        front_m: float,
+        *,
+        buildings: Sequence[Feature] = (),
+        more_to_the_east: bool = True,
     ) -> list[Feature]:
         """Add windows, and give out the roads that are settled. Nothing more will come north of the front."""
         graph = self._joined(windows)
+        obstacles = Obstacles(grid, self._buildings, buildings)
         if not len(graph.links):
+            self._buildings = obstacles.still_needed(graph.xy)
             return []
         room_m = graph.xy.imag - front_m
         if more_to_the_east:
             room_m = np.minimum(room_m, to_east_edge_m(graph.xy))
-        graph = repair_roads(graph, room_m < _UNFINISHED_M, self._threshold, self._settings)
+        graph = repair_roads(
+            graph, room_m < _UNFINISHED_M, self._threshold, self._settings, blocked=obstacles.block
+        )
         chains = graph.chains
         settled = chains.mean(room_m < _SETTLED_M) == 0
         graph = centre_junctions(graph, settled)
-        lines = draw_lines(graph, settled)
+        obstacles.move_nodes(graph, settled)
+        lines = obstacles.avoid(draw_lines(graph, settled))
         graph.points["pinned"][chains.nodes[settled]] = True
         self._held = graph.keep(~settled[chains.of_link]).compact()
+        self._buildings = obstacles.still_needed(self._held.xy)
 
         middle = graph.points["image"][chains.path[chains.ends[settled].sum(axis=1) // 2]]
         origins = [Origin.of(self._images[index]) for index in middle.tolist()]
-        return road_features(grid, lines, chains.mean(graph.points["probability"])[settled], origins)
+        confidence = chains.mean(graph.points["probability"])[settled]
+        width_m = chains.median_above_zero(graph.points["width_m"])[settled]
+        return road_features(grid, lines, confidence, origins, width_m=width_m)
 
     def cross(self, grid: Grid, next_grid: Grid) -> None:
         """Take the roads that are held into the metres of the next zone."""

@@ -69,7 +69,7 @@ class _Stitch:
             for window in result.windows:
                 yield from self.zone_edges.filter(grid, window.buildings)
                 front_row = (window.square.row // self._band_px + 1) * self._band_px
-                bands[front_row].append(replace(window, buildings=[], coverage=[]))
+                bands[front_row].append(replace(window, coverage=[]))
         for front_row in sorted(bands):
             yield from self._advance(grid, bands.pop(front_row), front_row)
         yield from self._advance(grid, [], math.inf)
@@ -79,4 +79,5 @@ class _Stitch:
         fragments = self._fragments + [fragment for window in windows for fragment in window.fragments]
         buildings, self._fragments = join_fragments(fragments, front_row, self._thresholds, self._settings)
         yield from self.zone_edges.filter(grid, buildings)
-        yield from self.roads.advance(grid, windows, -front_row * grid.resolution_m)
+        buildings += [building for window in windows for building in window.buildings]
+        yield from self.roads.advance(grid, windows, -front_row * grid.resolution_m, buildings=buildings)

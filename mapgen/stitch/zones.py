@@ -55,4 +55,6 @@ def _as_one(versions: list[tuple[Grid, Feature]]) -> Iterable[Feature]:
     # Each zone saw only its own end of a long building.
     outline = largest_polygon(shapely.simplify(grid.to_metres(whole), 1.5 * grid.resolution_m))
     origin = Origin(largest.properties["image_id"], largest.properties["image_date"])
-    return building_features(grid, np.array([outline]), np.array([largest.number("confidence")]), [origin])
+    confidence = np.array([largest.number("confidence")])
+    cut = all(building.properties["cut"] for _, building in versions)
+    return building_features(grid, np.array([outline]), confidence, [origin], squared=[False], cut=[cut])

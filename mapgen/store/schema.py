@@ -14,8 +14,8 @@ COMMON_FIELDS: Fields = {"id": str, "class": str, "confidence": float, "image_id
 SIZE_FIELDS: dict[Kind, Fields] = {"building": {"area_m2": float}, "road": {"length_m": float}}
 # What mapping gives a feature.
 FOUND_FIELDS: dict[Kind, Fields] = {
-    "building": {**COMMON_FIELDS, **SIZE_FIELDS["building"]},
-    "road": {**COMMON_FIELDS, **SIZE_FIELDS["road"], "from_node": str, "to_node": str},
+    "building": {**COMMON_FIELDS, **SIZE_FIELDS["building"], "squared": bool, "cut": bool},
+    "road": {**COMMON_FIELDS, **SIZE_FIELDS["road"], "width_m": float, "from_node": str, "to_node": str},
 }
 # What a comparison adds.
 STATUS_FIELDS: Fields = {"osm_status": str, "osm_id": str}

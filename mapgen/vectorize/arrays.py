@@ -1,7 +1,8 @@
 """Array helpers that treat many rings or lines at once: a Python call per shape would be too slow."""
 
-from typing import Any
+from typing import Any, TypeVar
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array, csgraph
@@ -12,6 +13,7 @@ Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Points = NDArray[np.complex128]  # x + iy, so that rotation is a multiplication
 Geometries = NDArray[np.object_]
+_Value = TypeVar("_Value", np.uint8, np.float32)
 
 
 def ring_neighbours(ring: Indices) -> tuple[Indices, Indices]:
@@ -21,6 +23,19 @@ def ring_neighbours(ring: Indices) -> tuple[Indices, Indices]:
     before, after = np.arange(-1, len(ring) - 1), np.arange(1, len(ring) + 1)
     before[first], after[last] = last, first
     return before, after
+
+
+def ring_runs(ring: Indices, starts: Flags) -> tuple[Indices, Indices, Indices]:
+    """Cut rings into runs: the first item of each run, the run of each item, and the run after each.
+
+    A run may wrap round the end of its ring, and a ring without a start is one run.
+    """
+    starts, first = starts.copy(), np.flatnonzero(np.diff(ring, prepend=-1))
+    starts[first[sums(ring, starts, len(first)) == 0]] = True
+    run_ring, run = ring[starts], np.cumsum(starts) - 1
+    wrapped = (run < 0) | (run_ring[run] != ring)
+    run[wrapped] = (np.cumsum(np.bincount(run_ring)) - 1)[ring[wrapped]]
+    return np.flatnonzero(starts), run, ring_neighbours(run_ring)[1]
 
 
 def sums(group: Indices, values: NDArray[Any], count: int) -> NDArray[Any]:
@@ -47,3 +62,13 @@ def unit(vectors: Points) -> Points:
 
 def coordinates(points: Points) -> Floats:
     return np.column_stack([points.real, points.imag])
+
+
+def shrink(array: NDArray[_Value], factor: int) -> NDArray[_Value]:
+    """The means of square blocks of an image. Its last row and column fill the blocks that they lie in."""
+    if factor == 1:
+        return array
+    height, width = (-(-side // factor) for side in array.shape[:2])
+    below, right = height * factor - array.shape[0], width * factor - array.shape[1]
+    whole = cv2.copyMakeBorder(array, 0, below, 0, right, cv2.BORDER_REPLICATE)
+    return np.asarray(cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA), array.dtype)

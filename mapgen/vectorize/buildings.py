@@ -3,20 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 from shapely import Geometry, Polygon
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Window
-from mapgen.vectorize.arrays import Bytes, Floats, Geometries, Indices, coordinates
+from mapgen.vectorize.arrays import Bytes, Flags, Floats, Geometries, Indices, coordinates, sums
+from mapgen.vectorize.circles import fit_circles
+from mapgen.vectorize.directions import SIMPLIFY_M, find_segments
 from mapgen.vectorize.outlines import Outlines, trace_outlines
+from mapgen.vectorize.roof_layers import roof_layers
 from mapgen.vectorize.thresholds import Thresholds
-from mapgen.vectorize.walls import square_rings
+from mapgen.vectorize.walls import fit_walls
 
-_FREE_FORM_TOLERANCE_M = 0.8
+_MIN_MENDED_SHARE = 0.85
 _NEIGHBOUR_GAP_M = 0.1
 
 
@@ -26,6 +27,8 @@ class Footprints:
 
     polygons: Geometries
     confidence: Floats
+    squared: Flags
+    cut: Flags  # by the edge of the imagery
     pixel: Indices  # (row, column) of one pixel of each
 
     def moved(self, by_m: Floats) -> Geometries:
@@ -39,21 +42,28 @@ def find_buildings(
     prediction: Mapping[str, Bytes], window: Window, thresholds: Thresholds, settings: VectorSettings
 ) -> list[tuple[Polygon, float]]:
     """The buildings of one prediction, in the window's metres, each with its confidence."""
-    size_m = window.grid.resolution_m
-    found = find_footprints(prediction["building"], prediction["edge"], size_m, thresholds, settings)
+    size_m, valid = window.grid.resolution_m, np.ones(window.shape, np.bool_)
+    layers = roof_layers(prediction, None, valid, resolution_m=size_m, threshold=thresholds.building)
+    found = find_footprints(layers, size_m, thresholds, settings)
     polygons = found.moved(np.array([window.col, -window.row]) * size_m)
     return list(zip(polygons, found.confidence.tolist(), strict=True))
 
 
 def find_footprints(
-    building: Bytes, edge: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
+    layers: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
 ) -> Footprints:
-    outlines = trace_outlines(building, edge, resolution_m, thresholds, settings)
+    """The buildings of a stack from `roof_layers`."""
+    outlines = trace_outlines(layers, resolution_m, thresholds, settings)
     if outlines is None:
-        return Footprints(np.empty(0, np.object_), np.empty(0), np.empty((0, 2), np.intp))
-    polygons = _keep_apart(_polygons(outlines, resolution_m, settings))
+        none = np.empty(0, np.bool_)
+        return Footprints(np.empty(0, np.object_), np.empty(0), none, none, np.empty((0, 2), np.intp))
+    polygons, squared = _polygons(outlines, settings)
+    polygons = _keep_apart(polygons)
+    cut = sums(outlines.building[outlines.ring], outlines.near_nodata, len(polygons)) > 0
     keep = shapely.area(polygons) >= settings.min_building_m2
-    return Footprints(polygons[keep], outlines.confidence[keep], outlines.pixel[keep])
+    return Footprints(
+        polygons[keep], outlines.confidence[keep], squared[keep], cut[keep], outlines.pixel[keep]
+    )
 
 
 def largest_polygon(geometry: Geometry) -> Polygon:
@@ -62,35 +72,27 @@ def largest_polygon(geometry: Geometry) -> Polygon:
     return max(parts, key=shapely.area, default=Polygon())
 
 
-def _polygons(outlines: Outlines, resolution_m: float, settings: VectorSettings) -> Geometries:
-    points = outlines.points.conj() * resolution_m
-    corners = square_rings(points, outlines.ring, outlines.building, settings)
-    rings = np.empty(len(outlines.building), np.object_)
-    squared = corners.fits[corners.ring]
-    if squared.any():
-        shapely.linearrings(coordinates(corners.points[squared]), indices=corners.ring[squared], out=rings)
-
-    starts = np.searchsorted(outlines.ring, np.arange(len(rings) + 1))
-    xy = coordinates(points).astype(np.float32)
-
-    def free_form(chosen: Indices) -> None:
-        simple = [_simplified(xy[starts[ring] : starts[ring + 1]]) for ring in chosen.tolist()]
-        owner = np.repeat(chosen, [len(ring) for ring in simple])
-        shapely.linearrings(np.concatenate(simple), indices=owner, out=rings)
-
-    if not corners.fits.all():
-        free_form(np.flatnonzero(~corners.fits))
+def _polygons(outlines: Outlines, settings: VectorSettings) -> tuple[Geometries, Flags]:
+    """The polygon of each building, and whether it is squared."""
+    corners = fit_walls(outlines, find_segments(outlines), settings)
+    is_round, circles = fit_circles(outlines)
+    traced = shapely.linearrings(coordinates(outlines.points_m), indices=outlines.ring)
+    rings = np.empty(len(traced), np.object_)
+    fitted = np.bincount(corners.ring, minlength=len(rings)) >= 3
+    if fitted.any():
+        own = fitted[corners.ring]
+        shapely.linearrings(coordinates(corners.points_m[own]), indices=corners.ring[own], out=rings)
+    rings[~fitted] = shapely.simplify(traced[~fitted], SIMPLIFY_M)
+    rings[is_round] = shapely.linearrings(circles.real, circles.imag)
     polygons: Geometries = shapely.polygons(rings, indices=outlines.building)
-    for broken in np.flatnonzero(~shapely.is_valid(polygons)):
-        own = np.flatnonzero(outlines.building == broken)
-        free_form(own)
-        polygons[broken] = largest_polygon(Polygon(rings[own[0]], list(rings[own[1:]])))
-    return polygons
-
-
-def _simplified(ring: NDArray[np.float32]) -> NDArray[np.float32]:
-    simple = np.asarray(cv2.approxPolyDP(ring, _FREE_FORM_TOLERANCE_M, closed=True), np.float32)[:, 0]
-    return simple if len(simple) >= 3 else ring
+    squared = sums(outlines.building, ~corners.squared | ~fitted | is_round, len(polygons)) == 0
+    for broken in np.flatnonzero(~shapely.is_valid(polygons)):  # walls crossed at a narrow place
+        shell, *holes = traced[outlines.building == broken]
+        mended, plain = largest_polygon(polygons[broken]), largest_polygon(Polygon(shell, holes))
+        if mended.area < _MIN_MENDED_SHARE * plain.area:
+            mended, squared[broken] = largest_polygon(plain.simplify(SIMPLIFY_M)), False
+        polygons[broken] = mended
+    return polygons, squared
 
 
 def _keep_apart(polygons: Geometries) -> Geometries:

@@ -10,7 +10,7 @@ from skimage.morphology import skeletonize
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.geo import Window
-from mapgen.vectorize.arrays import Bytes, Flags, Floats, Indices, Points
+from mapgen.vectorize.arrays import Bytes, Flags, Floats, Indices, Points, shrink
 from mapgen.vectorize.edge_extension import extend_to_imagery_edge
 from mapgen.vectorize.graph import POINT, Graph
 from mapgen.vectorize.thresholds import above
@@ -37,10 +37,10 @@ def trace_centrelines(
     factor = max(1, round(_PIXEL_M / window.grid.resolution_m))
     pixel_m = factor * window.grid.resolution_m
     margin = math.ceil(_BEYOND_M / pixel_m)
-    ground = _shrink(valid.view(np.uint8) * np.uint8(255), factor) == 255
+    ground = shrink(valid.view(np.uint8) * np.uint8(255), factor) == 255
     if not ground.any():
         return Graph.empty()
-    padded = _pad_nearest(_shrink(road, factor), ground, margin)
+    padded = _pad_nearest(shrink(road, factor), ground, margin)
     probability = np.asarray(cv2.GaussianBlur(padded, (3, 3), 0), np.uint8)
     ground = np.pad(ground, margin)
 
@@ -63,15 +63,6 @@ def trace_centrelines(
         return np.asarray(ground[rows, cols])
 
     return extend_to_imagery_edge(Graph(points, _links(skeleton.ravel(), pixels, width)).compact(), on_ground)
-
-
-def _shrink(array: Bytes, factor: int) -> Bytes:
-    if factor == 1:
-        return array
-    height, width = (-(-side // factor) for side in array.shape)
-    below, right = height * factor - array.shape[0], width * factor - array.shape[1]
-    whole = cv2.copyMakeBorder(array, 0, below, 0, right, cv2.BORDER_REPLICATE)
-    return np.asarray(cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA), np.uint8)
 
 
 def _pad_nearest(probability: Bytes, ground: Flags, margin: int) -> Bytes:

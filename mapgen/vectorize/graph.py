@@ -14,6 +14,7 @@ POINT = np.dtype(
     [
         ("xy", "<c16"),  # metres
         ("probability", "<f4"),
+        ("width_m", "<f4"),  # 0 where it was not measured
         ("image", "<i4"),
         ("at_nodata", "?"),  # the imagery ends here, and the road may go on
         ("pinned", "?"),  # a road that is already written ends here, so the point may not move or go
@@ -49,6 +50,11 @@ class Graph:
     @cached_property
     def chains(self) -> "Chains":
         return _trace(self, (self.degree != 2) | self.points["pinned"])
+
+    @cached_property
+    def component(self) -> Indices:
+        """For each chain, the number of the connected network that it is part of."""
+        return components(len(self.points), self.chains.nodes)[self.chains.nodes[:, 0]]
 
     def keep(self, links: Flags) -> "Graph":
         return self if links.all() else Graph(self.points, self.links.compress(links, axis=0))
@@ -93,6 +99,20 @@ class Chains:
 
     def mean(self, of_points: NDArray[Any]) -> NDArray[np.float64]:
         return np.asarray(sums(self.chain, of_points[self.path], len(self)) / np.bincount(self.chain))
+
+    def median_above_zero(self, of_points: NDArray[Any]) -> NDArray[np.float64]:
+        """It is zero for a chain that has no such value."""
+        values = of_points[self.path]
+        known = sums(self.chain, values > 0, len(self)).astype(np.intp)
+        return np.asarray(values[np.lexsort((values, self.chain))][self.ends[:, 1] - known // 2], np.float64)
+
+    def twins(self) -> tuple[Indices, Indices]:
+        """Pairs of chains between the same two nodes: the shorter of each pair, and the longer."""
+        low, high = np.sort(self.nodes, axis=1).T
+        order = np.lexsort((self.length_m, high, low))
+        shorter, longer = order[:-1], order[1:]
+        same = (low[shorter] == low[longer]) & (high[shorter] == high[longer])
+        return shorter[same], longer[same]
 
     def inward(self, distance_m: float | NDArray[np.float64]) -> Indices:
         """For both ends of each chain, the place that lies a distance along it, or else its other end."""

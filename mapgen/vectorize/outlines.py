@@ -1,13 +1,16 @@
 """From probabilities to one outline per roof, placed to a fraction of a pixel."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from mapgen.config.mapping import VectorSettings
-from mapgen.vectorize.arrays import Bytes, Floats, Indices, Points, ring_neighbours
+from mapgen.vectorize.arrays import Bytes, Flags, Floats, Indices, Points, ring_neighbours, unit
+from mapgen.vectorize.roof_layers import BUILDING, EDGE, NEAR_NODATA, SURROUNDINGS, WALLS, read_directions
 from mapgen.vectorize.thresholds import Thresholds, above
 
 # An inside smaller than this is a flaw in the edge channel, not a roof of its own.
@@ -15,25 +18,40 @@ _MIN_INSIDE_M2 = 6.0
 _EDGE_REACH_M = 2.4
 # Roofs that touch are parted by one pixel. Each takes back a little of it, and leaves room for squaring.
 _SHARED_WALL_PX = 0.6
+# Tolerances grow with the side of a roof, from this size on.
+_HOUSE_M = 20.0
+_MAX_SCALE = 2.0
+# A hole whose mean probability is above this share of the threshold is a doubtful patch of roof.
+_COURTYARD_SHARE = 0.4
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _SQUARE = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
 class Outlines:
-    """Rings in pixels from the array's corner. Each building's shell comes before its courtyards."""
+    """Rings in metres east and north of the array's corner. Each building's shell precedes its courtyards."""
 
-    points: Points
+    points_m: Points
     ring: Indices  # of each point
+    walls: Points  # of each point, as in `roof_layers`
+    surroundings: Points
+    near_nodata: Flags
     building: Indices  # of each ring
+    scale: Floats  # of each ring: 1 for a house, and more for a large roof, whose outline is rougher
     confidence: Floats  # of each building
     pixel: Indices  # (row, column) of one pixel of each building
 
+    @cached_property
+    def heading(self) -> Points:
+        """The way that the outline runs at each point, with the steps of the pixels averaged out."""
+        before, after = ring_neighbours(self.ring)
+        return unit(self.points_m[after[after]] - self.points_m[before[before]])
+
 
 def trace_outlines(
-    building: Bytes, edge: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
+    layers: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
 ) -> Outlines | None:
-    building, edge = np.pad(building, 1), np.pad(edge, 1)
+    building, edge = np.pad(layers[BUILDING], 1), np.pad(layers[EDGE], 1)
     mask = above(building, thresholds.building)
     if not mask.any():
         return None
@@ -57,18 +75,36 @@ def trace_outlines(
         # The contour runs through the pixels around the hole, half a pixel outside it.
         hole_px = cv2.contourArea(contours[hole]) - len(contours[hole]) / 2 + 1
         keep[hole] = hole_px * resolution_m**2 >= settings.min_courtyard_m2
+        keep[hole] = keep[hole] and _is_open(building, contours[hole], thresholds.building)
     order = np.lexsort((is_hole, label))
     order = order[keep[order]]
     pixels = np.concatenate([contours[index] for index in order])[:, 0].astype(np.intp)
     ring = np.repeat(np.arange(len(order)), [len(contours[index]) for index in order])
     shells = order[~is_hole[order]]
+    points = _on_the_threshold(pixels, ring, building, thresholds.building) - (0.5 + 0.5j)
+    along = layers[:, pixels[:, 1] - 1, pixels[:, 0] - 1]
     return Outlines(
-        points=_on_the_threshold(pixels, ring, building, thresholds.building) - (0.5 + 0.5j),
+        points_m=points.conj() * resolution_m,
         ring=ring,
+        walls=read_directions(along[WALLS]),
+        surroundings=read_directions(along[SURROUNDINGS]),
+        near_nodata=along[NEAR_NODATA] > 0,
+        scale=(np.sqrt(area_px[label[order]]) * resolution_m / _HOUSE_M).clip(1, _MAX_SCALE),
         building=np.cumsum(~is_hole[order]) - 1,
         confidence=confidence[label[shells]],
         pixel=starts[shells, ::-1].astype(np.intp) - 1,
     )
+
+
+def _is_open(building: Bytes, hole: NDArray[Any], threshold: float) -> bool:
+    """Whether the network is sure that a hole is no roof. A building that stands in it counts as open too."""
+    left, top, width, height = cv2.boundingRect(hole)
+    inside = cv2.fillPoly(np.zeros((height, width), np.uint8), [hole], (1,), offset=(-left, -top))
+    values = building[top : top + height, left : left + width][
+        cv2.erode(inside, _CROSS, borderValue=(0,)) > 0
+    ]
+    is_roof = values > int(threshold * 255)
+    return bool(is_roof.any() or values.sum() < _COURTYARD_SHARE * threshold * 255 * len(values))
 
 
 def _part_neighbours(mask: Bytes, edge: Bytes, resolution_m: float) -> Bytes:

@@ -4,7 +4,8 @@ import numpy as np
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.vectorize.arrays import Flags, Indices, components, lowest, sums
-from mapgen.vectorize.gaps import close_gaps
+from mapgen.vectorize.carriageways import merge_braids, part_carriageways
+from mapgen.vectorize.gaps import Blocked, close_gaps
 from mapgen.vectorize.graph import Graph
 
 # Nobody drives round a loop this short: it is a car, a tree or a planter in the road.
@@ -12,10 +13,20 @@ _MIN_LOOP_M = 50.0
 # Where a road leaves the imagery, a short piece may be all that is seen of it.
 _NODATA_SPUR_SHARE = 0.15
 _NODATA_ISLAND_SHARE = 0.3
+_NODATA_FAINT_SPUR_SHARE = 0.45
+# The network is sure of a road from this multiple of its threshold on.
+_SURE_FACTOR = 1.8
 _MAX_ROUNDS = 4
 
 
-def repair_roads(graph: Graph, unfinished: Flags, threshold: float, settings: VectorSettings) -> Graph:
+def repair_roads(
+    graph: Graph,
+    unfinished: Flags,
+    threshold: float,
+    settings: VectorSettings,
+    *,
+    blocked: Blocked | None = None,
+) -> Graph:
     """Mend a graph. More roads may yet arrive at the `unfinished` points, so those are no dead ends.
 
     Points keep their numbers, and no points are added.
@@ -23,9 +34,16 @@ def repair_roads(graph: Graph, unfinished: Flags, threshold: float, settings: Ve
     held = unfinished | graph.points["pinned"]
     clear = graph.points["probability"] > threshold
     graph = _drop_faint_stretches(_prune(graph, held, settings), clear, settings)
-    graph = close_gaps(graph, held, clear, settings)
+    graph = close_gaps(graph, held, clear, settings, blocked)
     graph = _prune(_trim_faint_ends(graph, held, clear), held, settings)
+    # Pruning lays bare new dead ends, and joins short chains into ones that reach further.
+    graph = close_gaps(graph, held, clear, settings, blocked)
+    for _ in range(_MAX_ROUNDS):
+        tangled, graph = graph, part_carriageways(merge_braids(graph, held), held)
+        if graph is tangled:
+            break
     graph = _merge_junctions(graph, held, settings)
+    graph = _drop_faint_spurs(graph, held, threshold, settings)
     return _drop_islands(_prune(graph, held, settings), held, clear, settings)
 
 
@@ -56,15 +74,22 @@ def _spurs(graph: Graph, held: Flags, settings: VectorSettings) -> Flags:
     return doomed
 
 
+def _drop_faint_spurs(graph: Graph, held: Flags, threshold: float, settings: VectorSettings) -> Graph:
+    """A dead end that the network doubts, such as a driveway, must be longer than one that it is sure of."""
+    chains, dead = graph.chains, _dead_ends(graph, held)
+    at_nodata = (dead & graph.points["at_nodata"][chains.nodes]).any(axis=1)
+    certainty = np.minimum(chains.mean(graph.points["probability"]) / min(_SURE_FACTOR * threshold, 0.9), 1)
+    needed_m = settings.min_spur_m * np.where(at_nodata, _NODATA_FAINT_SPUR_SHARE, 1)
+    is_spur = dead.any(axis=1) & (graph.degree[chains.nodes] > 2).any(axis=1)
+    return graph.without(is_spur & (certainty < 1) & (chains.length_m * certainty**2 < needed_m))
+
+
 def _small_loops(graph: Graph, held: Flags) -> Flags:
     """Short chains back to their own node, and the longer of two short chains between the same nodes."""
     chains = graph.chains
-    low, high = np.sort(chains.nodes, axis=1).T
-    doomed = (low == high) & (chains.length_m < _MIN_LOOP_M)
-    order = np.lexsort((chains.length_m, high, low))
-    shorter, longer = order[:-1], order[1:]
-    twins = (low[shorter] == low[longer]) & (high[shorter] == high[longer])
-    doomed[longer[twins & (chains.length_m[shorter] + chains.length_m[longer] < _MIN_LOOP_M)]] = True
+    doomed = (np.diff(chains.nodes)[:, 0] == 0) & (chains.length_m < _MIN_LOOP_M)
+    shorter, longer = chains.twins()
+    doomed[longer[chains.length_m[shorter] + chains.length_m[longer] < _MIN_LOOP_M]] = True
     return np.asarray(doomed & (chains.mean(held & ~graph.points["pinned"]) == 0))
 
 
@@ -125,7 +150,7 @@ def _drop_islands(graph: Graph, held: Flags, clear: Flags, settings: VectorSetti
     if not len(graph.links):
         return graph
     chains = graph.chains
-    island = components(len(graph.points), chains.nodes)[chains.nodes[:, 0]]
+    island = graph.component
     at_nodata = sums(island, chains.mean(graph.points["at_nodata"]), 0) > 0
     clear_m = sums(island, chains.length_m * chains.mean(clear), 0)
     short = clear_m < settings.min_island_m * np.where(at_nodata, _NODATA_ISLAND_SHARE, 1)

@@ -1,91 +1,134 @@
-"""Fitting straight walls at right angles to outlines."""
+"""Fitting straight walls to outlines: along the building's two axes, except where a wall is slanted."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from mapgen.config.mapping import VectorSettings
-from mapgen.vectorize.arrays import Flags, Floats, Indices, Points, ring_neighbours, sums, unit
+from mapgen.vectorize.arrays import Flags, Floats, Indices, Points, ring_neighbours, ring_runs, sums
+from mapgen.vectorize.directions import Segments, main_axes, slanted_headings
+from mapgen.vectorize.outlines import Outlines
 
-# A corner this far from the outline is made up: the roof is cut on the slant, or the imagery ends there.
+# Two walls that would meet further than this from the outline are joined by a short wall instead.
 _MAX_CORNER_M = 4.2
+# What a slanted wall leaves of a square one must be this long to stay a wall.
+_MIN_REMNANT_M = 2.4
+_MIN_SWERVE = np.sin(np.radians(25))
 
 
 @dataclass(frozen=True)
 class Corners:
-    points: Points
+    points_m: Points
     ring: Indices  # of each corner
-    fits: Flags  # of each ring: whether right angles describe it
+    squared: Flags  # of each ring: whether all its walls, but for a cut, follow the building's axes
 
 
 @dataclass(frozen=True)
-class _Walls:
+class _SquareWalls:
     """Walls in a building's own frame. Going round a ring, they are upright and level by turns."""
 
     ring: Indices
     upright: Flags
     offset: Floats  # x of an upright wall, y of a level one
     weight: Floats
-    start: Points  # where the outline turns onto the wall
     of_point: Indices
 
 
-def square_rings(points_m: Points, ring: Indices, building: Indices, settings: VectorSettings) -> Corners:
-    """`ring` numbers the points and `building` the rings. A building's rings share one direction."""
-    rings = len(building)
+def fit_walls(outlines: Outlines, segments: Segments, settings: VectorSettings) -> Corners:
+    """A ring to which no walls fit has fewer than three corners."""
+    ring, count = outlines.ring, len(outlines.building)
+    axes = main_axes(outlines, segments)
+    axis = axes[outlines.building[ring]]
+    local = outlines.points_m * axis.conj()
+    square = _first_walls(local, outlines.heading * axis.conj(), ring)
+    square = _remove_steps(square, outlines.scale, settings)
+    upright = square.upright[square.of_point]
+    error_m = np.where(upright, local.real, local.imag) - square.offset[square.of_point]
+
+    slants = slanted_headings(outlines, segments, axes)
+    on_slant = slants[segments.of_point] != 0
+    mean_square = sums(ring, error_m**2 * ~on_slant, count) / np.bincount(ring)
+    free_form = mean_square > (settings.max_wall_error_m * outlines.scale) ** 2
+    free_form |= np.bincount(square.ring, minlength=count) < 4
+    slants = np.where(free_form[segments.ring], segments.heading, slants)
+    on_slant = slants[segments.of_point] != 0
+
+    wall = np.where(on_slant, -1 - segments.of_point, square.of_point)
+    heading = np.where(on_slant, slants[segments.of_point], np.where(upright, 1j, 1) * axis)
+    squared = sums(segments.ring, (slants != 0) & ~segments.cut, count) == 0
+    return Corners(*_corners(outlines, wall, heading), squared)
+
+
+def _wall_weight(heading: Points) -> Floats:
+    """By the outline's heading relative to its wall. Points on a rounded corner or a step count little."""
+    return np.asarray(np.maximum(heading.real**2 - heading.imag**2, 0) ** 2 + 0.005)
+
+
+def _corners(outlines: Outlines, wall: Indices, heading: Points) -> tuple[Points, Indices]:
+    """Lay a line through each run of points with one wall number and heading, and intersect the lines."""
+    points, ring = outlines.points_m, outlines.ring
     before, after = ring_neighbours(ring)
-    chord = points_m[after[after]] - points_m[before[before]]
-    # Turned to the fourth power, directions that differ by right angles add up.
-    long_chord = unit(chord[before] + chord[after])
-    twice = long_chord * long_chord
-    agreement = sums(building[ring], twice * twice, building[-1] + 1)
-    frame = np.exp(0.25j * np.angle(agreement))[building]
-    unturn = frame.conj()[ring]
-    local, heading = points_m * unturn, unit(chord) * unturn
+    first, run, _ = ring_runs(ring, wall != wall[before])
+    weight = _wall_weight(outlines.heading * heading.conj())
+    centre = sums(run, weight * points, len(first)) / sums(run, weight, len(first))
+    span_m = np.abs(sums(run, ((points[after] - points) * heading.conj()).real, len(first)))
+    slanted = wall[first] < 0
+    run_before, run_after = ring_neighbours(ring[first])
+    stays = slanted | (span_m >= _MIN_REMNANT_M) | ~(slanted[run_before] | slanted[run_after])
+    start, end = points[first][stays], points[first][run_after][stays]
+    centre, way, ring, slanted = centre[stays], heading[first][stays], ring[first][stays], slanted[stays]
+    if not len(ring):
+        return centre, ring
 
-    walls = _straighten(_first_walls(local, heading, ring, before), settings)
-    error = np.where(walls.upright[walls.of_point], local.real, local.imag) - walls.offset[walls.of_point]
-    mean_square = sums(ring, error**2, rings) / np.bincount(ring)
-    fits = (mean_square <= settings.max_wall_error_m**2) & (np.bincount(walls.ring, minlength=rings) >= 4)
+    following = ring_neighbours(ring)[1]
+    turn = (end + start[following]) / 2
+    sine = (way.conj() * way[following]).imag
+    parallel = np.abs(sine) < 1e-6
+    reach = ((centre[following] - centre).conj() * way[following]).imag / np.where(parallel, 1, sine)
+    crossing = centre + reach * way
+    meet = ~parallel & ((np.abs(crossing - turn) < _MAX_CORNER_M) | ~(slanted | slanted[following]))
+    leaves, arrives = (
+        centre[side] + ((turn - centre[side]) * way[side].conj()).real * way[side]
+        for side in (slice(None), following)
+    )
+    # Walls that almost line up share a corner, so that there is no tiny step between them.
+    joined = meet | (np.abs(leaves - arrives) < _MIN_REMNANT_M / 3)
+    leaves = np.where(meet, crossing, np.where(joined, (leaves + arrives) / 2, leaves))
+    wanted = np.column_stack([np.ones_like(joined), ~joined])
+    return np.column_stack([leaves, arrives])[wanted], np.repeat(ring, wanted.sum(axis=1))
 
-    next_wall = ring_neighbours(walls.ring)[1]
-    following = walls.offset[next_wall]
-    corners = np.where(walls.upright, walls.offset + 1j * following, following + 1j * walls.offset)
-    fits[walls.ring[np.abs(corners - walls.start[next_wall]) > _MAX_CORNER_M]] = False
-    return Corners(corners * frame[walls.ring], walls.ring, fits)
 
-
-def _first_walls(local: Points, heading: Points, ring: Indices, before: Indices) -> _Walls:
+def _first_walls(local: Points, heading: Points, ring: Indices) -> _SquareWalls:
     """One wall for each run of points that head along the same axis."""
     upright = np.abs(heading.imag) > np.abs(heading.real)
-    turns = upright != upright[before]
-    first = np.flatnonzero(np.diff(ring, prepend=-1))
-    turns[first[sums(ring, turns, len(first)) == 0]] = True
-    wall_ring = ring[turns]
-    of_point = np.cumsum(turns) - 1
-    wrapped = (of_point < 0) | (wall_ring[of_point] != ring)
-    of_point[wrapped] = (np.cumsum(np.bincount(wall_ring)) - 1)[ring[wrapped]]
-    # The network rounds corners. Points on the curve would pull a wall inward, so they count for little.
-    weight = (heading.real**2 - heading.imag**2) ** 2 + 0.02
-    total = sums(of_point, weight, len(wall_ring))
-    offset = sums(of_point, weight * np.where(upright, local.real, local.imag), len(wall_ring)) / total
-    return _Walls(wall_ring, upright[turns], offset, total, local[turns], of_point)
+    before, after = ring_neighbours(ring)
+    # The network smooths a shallow step into a swerve, which never heads along the other axis.
+    swerve = np.minimum(np.abs(heading.real), np.abs(heading.imag))
+    is_step = (swerve > _MIN_SWERVE) & (swerve > swerve[before]) & (swerve >= swerve[after])
+    upright ^= is_step & (upright == upright[before]) & (upright == upright[after])
+    first, of_point, _ = ring_runs(ring, upright != upright[before])
+    weight = _wall_weight(heading * np.where(upright, 1j, 1))
+    total = sums(of_point, weight, len(first))
+    offset = sums(of_point, weight * np.where(upright, local.real, local.imag), len(first)) / total
+    return _SquareWalls(ring[first], upright[first], offset, total, of_point)
 
 
-def _straighten(walls: _Walls, settings: VectorSettings) -> _Walls:
+def _remove_steps(walls: _SquareWalls, scale: Floats, settings: VectorSettings) -> _SquareWalls:
     """Remove small steps, the smallest first. The two walls beside a step become one."""
     ring, upright, offset, weight = walls.ring, walls.upright, walls.offset.copy(), walls.weight.copy()
-    start, became = walls.start, np.arange(len(ring))
+    became = np.arange(len(ring))
     while True:
         before, after = ring_neighbours(ring)
         length = np.abs(offset[after] - offset[before])
         area = length * np.minimum(length[before], length[after])
-        small = (length < settings.min_step_m) | (area < settings.min_step_m2)
+        small = (length < settings.min_step_m * scale[ring]) | (
+            area < settings.min_step_m2 * scale[ring] ** 2
+        )
         small &= np.bincount(ring)[ring] > 4
         if not small.any():
-            return _Walls(ring, upright, offset, weight, start, became[walls.of_point])
+            return _SquareWalls(ring, upright, offset, weight, became[walls.of_point])
         rank = np.empty(len(ring), np.intp)
-        rank[np.argsort(np.where(small, area, np.inf), kind="stable")] = np.arange(len(ring))
+        rank[np.lexsort((length, np.where(small, area, np.inf)))] = np.arange(len(ring))
         # Steps that are removed together lie four walls apart, so that every ring keeps at least four.
         best = rank
         for _ in range(3):
@@ -99,5 +142,5 @@ def _straighten(walls: _Walls, settings: VectorSettings) -> _Walls:
         stays[step] = stays[joined] = False
         renumbered = np.cumsum(stays) - 1
         renumbered[step] = renumbered[joined] = renumbered[kept]
-        start, became = start[stays], renumbered[became]
+        became = renumbered[became]
         ring, upright, offset, weight = ring[stays], upright[stays], offset[stays], weight[stays]

@@ -84,6 +84,8 @@ def test_every_format_holds_the_same_features(out, stem):
         assert list(table.columns) == list(expected.columns)
         assert list(table.geometry) == list(expected.geometry)
         assert list(table.osm_status) == list(expected.osm_status)
+        measures = {"squared": True, "cut": False} if stem == "buildings" else {"width_m": 6.6}
+        assert table[list(measures)].to_dict("records") == [measures] * 3
 
 
 def test_geoparquet_can_be_filtered_by_place(out):

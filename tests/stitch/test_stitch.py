@@ -46,7 +46,7 @@ def map_windows(probabilities, *, disagree=None):
         seen = square.expand(CARD.halo_px).intersection(whole)
         down, across = (1, 1) if disagree is None else disagree.integers(0, 3, 2)
         answer = padded[:, down:, across:][:, *seen.slices(whole)]
-        pixels = Pixels(seen, answer, np.ones(seen.shape, bool), np.zeros(seen.shape, np.int32))
+        pixels = Pixels(seen, answer[[0, 0, 0]], np.ones(seen.shape, bool), np.zeros(seen.shape, np.int32))
         results.append(
             extract(window_input(square, pixels), by_head(answer), IMAGES, CARD.thresholds, VECTORS)
         )
@@ -158,3 +158,27 @@ def test_a_roof_beyond_the_limit_stays_in_pieces_that_cover_it(monkeypatch):
     found = shapes_of(stitch(map_windows(probabilities_of((128, 384), [roof]))), "building")
     assert len(found) == 3
     assert iou(shapely.union_all(found), roof) > 0.97
+
+
+@pytest.mark.parametrize("x", [40, WINDOW_M])
+def test_a_gap_is_not_closed_through_a_building(x):
+    roads = [LineString([(-40, 40), (x - 12, 40)]), LineString([(x + 12, 40), (200, 40)])]
+    for houses, parts in (([], 1), ([shapely.box(x - 6, 32, x + 6, 48)], 2)):
+        features = stitch(map_windows(probabilities_of((128, 256), houses, roads)))
+        assert network_of(shapes_of(features, "road"))[1] == parts
+
+
+@quick
+@given(seed=st.integers(0, 2**32 - 1))
+def test_no_road_runs_through_a_building(seed):
+    rng = np.random.default_rng(seed)
+    roads = [LineString([(-9, 70), (160, 80)]), LineString([(60, -9), (70, 160)])]
+    houses = [
+        affinity.rotate(shapely.box(x, y, x + 11, y + 9), rng.uniform(0, 90))
+        for x, y in np.array([(20, 68), (58, 70), (110, 72), (58, 25)]) + rng.uniform(-6, 6, (4, 2))
+    ]
+    features = stitch(map_windows(probabilities_of((256, 256), houses, roads)))
+    lines, outlines = shapes_of(features, "road"), shapes_of(features, "building")
+    assert len(outlines) == 4
+    assert sum(line.length for line in lines) > 100
+    assert not shapely.intersects(shapely.union_all(outlines), lines).any()

@@ -33,13 +33,13 @@ def metres(shape):
 
 def house(east, south, width=12, depth=10):
     outline = shapely.box(east, south, east + width, south + depth)
-    return _found("building", outline, f"b{east}_{south}", area_m2=outline.area)
+    return _found("building", outline, f"b{east}_{south}", area_m2=outline.area, squared=True, cut=False)
 
 
 def road(*points):
     line = shapely.LineString(points)
     nodes = {"from_node": f"n{points[0]}", "to_node": f"n{points[-1]}"}
-    return _found("road", line, f"r{points}", length_m=line.length, **nodes)
+    return _found("road", line, f"r{points}", length_m=line.length, width_m=6.6, **nodes)
 
 
 def outline(osm_id, east, south, width=12, depth=10):

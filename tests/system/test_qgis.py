@@ -17,10 +17,11 @@ from tests.support.rasters import NORTH, WEST
 TITLE = 'Tom\'s <b>"map"</b> & café'
 FOUND = ["id", "class", "confidence", "image_id", "image_date"]
 FIELDS = {
-    "buildings": [*FOUND, "area_m2", "osm_status", "osm_id"],
+    "buildings": [*FOUND, "area_m2", "squared", "cut", "osm_status", "osm_id"],
     "roads": [
         *FOUND,
         "length_m",
+        "width_m",
         "from_node",
         "to_node",
         "osm_status",
@@ -145,7 +146,10 @@ def test_empty_layers_load(survey, root):
     assert all(layer["valid"] for layer in (*empty["files"].values(), *empty["project"].values()))
     assert empty["files"]["buildings"]["count"] == empty["project"]["roads"]["count"] == 0
     for layer in (empty["files"]["gpkg buildings"], empty["project"]["buildings"]):
-        assert (layer["fields"], layer["colours"]) == (["fid", *FOUND, "area_m2"], [COLOURS["building"]])
+        assert (layer["fields"], layer["colours"]) == (
+            ["fid", *FOUND, "area_m2", "squared", "cut"],
+            [COLOURS["building"]],
+        )
     assert colours_near(root / "empty" / "project.png", 150, 150) == {GROUND}
 
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import shapely
@@ -8,8 +10,9 @@ from shapely import affinity, box
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.model.card import Thresholds
-from mapgen.vectorize.buildings import find_buildings
-from tests.support.scenes import by_head, from_metres, iou, probabilities_of, window_of
+from mapgen.vectorize.buildings import find_buildings, find_footprints
+from mapgen.vectorize.roof_layers import roof_layers
+from tests.support.scenes import by_head, from_metres, iou, paint, probabilities_of, window_of
 
 SHAPE = (140, 150)
 
@@ -100,3 +103,87 @@ def test_noise_gives_valid_polygons_that_do_not_overlap(seed, blur):
     found = outline((128 + 200 * noise / noise.std()).clip(0, 255).astype(np.uint8))
     assert all(polygon.is_valid and polygon.geom_type == "Polygon" for polygon in found)
     assert shapely.union_all(found).area == pytest.approx(sum(polygon.area for polygon in found))
+
+
+def footprints(probabilities, *, rgb=None, valid=None, **heads):
+    valid = np.ones(SHAPE, bool) if valid is None else valid
+    layers = roof_layers(by_head(probabilities * valid) | heads, rgb, valid, resolution_m=0.6, threshold=0.5)
+    found = find_footprints(layers, 0.6, Thresholds(), VectorSettings())
+    return replace(found, polygons=shapely.transform(found.polygons, lambda xy: xy * (1, -1)))
+
+
+def degrees_off(polygon, angle):
+    sides = np.diff(shapely.get_coordinates(polygon.exterior) @ (1, 1j))
+    return np.abs((np.angle(sides, deg=True) - angle + 45) % 90 - 45).max()
+
+
+# A network draws a small house so, and the outline then says nothing of its direction.
+BLOB = shapely.Point(42, 42).buffer(6)
+
+
+@pytest.mark.parametrize("angle", [12, 30, 65])
+def test_a_blob_takes_its_direction_from_the_head(angle):
+    turn = np.radians(4 * angle)
+    head = np.rint(127.5 + 127.5 * np.array([np.cos(turn), np.sin(turn)])).astype(np.uint8)
+    direction = np.broadcast_to(head[:, None, None], (2, *SHAPE))
+    found = footprints(probabilities_of(SHAPE, [BLOB]), rgb=paint(SHAPE), direction=direction)
+    assert degrees_off(found.polygons[0], angle) < 2
+    assert found.squared.tolist() == [True]
+
+
+@pytest.mark.parametrize("angle", [12, 30, 65])
+def test_without_the_head_a_blob_takes_its_direction_from_the_imagery(angle):
+    rgb = gaussian_filter(paint(SHAPE, [affinity.rotate(box(37, 37, 47, 47), angle)]), (0, 0.8, 0.8))
+    (found,) = footprints(probabilities_of(SHAPE, [BLOB]), rgb=rgb).polygons
+    assert degrees_off(found, angle) < 4
+
+
+def test_a_blob_that_shows_no_direction_faces_the_street():
+    street = affinity.rotate(shapely.LineString([(-50, 24), (150, 24)]), 25, origin=(42, 42))
+    (found,) = footprints(probabilities_of(SHAPE, [BLOB], [street]), rgb=paint(SHAPE)).polygons
+    assert degrees_off(found, 25) < 4
+
+
+def test_a_silo_is_round_and_a_shed_of_its_size_is_square():
+    shapes = [shapely.Point(20, 20).buffer(5), box(50, 50, 59, 59)]
+    rgb = gaussian_filter(paint(SHAPE, shapes), (0, 0.8, 0.8))
+    found = footprints(probabilities_of(SHAPE, shapes), rgb=rgb)
+    silo, shed = np.argsort(shapely.bounds(found.polygons)[:, 0])
+    assert found.polygons[silo].hausdorff_distance(shapes[0]) < 0.5
+    assert len(found.polygons[shed].exterior.coords) == 5
+    assert found.squared[[silo, shed]].tolist() == [False, True]
+
+
+def test_one_slanted_wall_leaves_the_others_square():
+    plot = shapely.Polygon([(10, 20), (70, 20), (50, 55), (10, 55)])
+    found = footprints(probabilities_of(SHAPE, [affinity.rotate(plot, 10)]))
+    assert sorted(corner_cosines(found.polygons[0].exterior)) == pytest.approx([0, 0, 0.5, 0.5], abs=0.03)
+    assert found.squared.tolist() == [False]
+
+
+def test_a_wing_at_an_angle_is_square_in_itself():
+    house = box(8, 20, 48, 34) | affinity.rotate(box(48, 20, 84, 34), 35, origin=(48, 20))
+    (found,) = redraw(house)
+    assert iou(found, house) > 0.93
+    assert sorted(corner_cosines(found.exterior)) == pytest.approx([0, 0, 0, 0, 0.82, 0.82], abs=0.03)
+
+
+def test_a_large_rough_roof_has_four_walls_and_no_hole_where_the_network_doubts():
+    roof = box(12, 12, 78, 70)
+    bumps = [shapely.Point(x, 12.5).buffer(1.6) for x in (25, 45, 62)]
+    probabilities = probabilities_of(SHAPE, [shapely.union_all([roof, *bumps])])
+    probabilities[0, 60:80, 60:80] = 100
+    (found,) = outline(probabilities)
+    assert len(shapely.get_coordinates(found)) == 5
+    assert iou(found, roof) > 0.97
+
+
+def test_a_building_at_the_edge_of_the_imagery_is_marked_as_cut():
+    valid = np.ones(SHAPE, bool)
+    valid[:, 100:] = False
+    houses = [box(10, 10, 25, 22), affinity.rotate(box(45, 40, 75, 55), 25)]
+    found = footprints(probabilities_of(SHAPE, houses), valid=valid)
+    whole, cut = np.argsort(shapely.bounds(found.polygons)[:, 0])
+    assert found.cut[[whole, cut]].tolist() == [False, True]
+    assert found.squared.all()
+    assert iou(found.polygons[cut], houses[1] & box(0, 0, 60, 84)) > 0.9

@@ -125,3 +125,36 @@ def test_a_turning_loop_ends_at_its_junction():
 def test_no_road_and_an_unlearned_class_give_nothing():
     assert redraw() == []
     assert trace(probabilities_of(SHAPE, roads=[MAIN]), thresholds=Thresholds(road=1)) == []
+
+
+def test_a_wavering_street_is_drawn_straight_and_a_corner_stays_a_corner():
+    x = np.arange(-10, 192, 2.0)
+    (found,) = redraw(LineString(np.column_stack([x, 90 + 0.8 * np.sin(x / 5) * (np.abs(x - 90) < 65)])))
+    assert len(found.coords) == 2
+    corner = LineString([(-10, 60), (120, 60), (120, 200)])
+    (found,) = redraw(corner)
+    assert found.hausdorff_distance(corner & GROUND) < 3.5
+
+
+@pytest.mark.parametrize(("width_m", "turning_lane"), [(14, 60), (22, 220)])
+def test_an_undivided_road_is_one_line_however_wide(width_m, turning_lane):
+    lanes = [affinity.translate(MAIN, 0, side) for side in np.linspace(-1, 1, 3) * (width_m - 8) / 2]
+    probabilities = probabilities_of(SHAPE, roads=lanes)
+    probabilities[2, 148:152, 100:170] = turning_lane
+    (found,) = trace(probabilities)
+    assert found.hausdorff_distance(MAIN & GROUND) < 2
+
+
+def test_a_divided_road_has_no_rungs_but_a_street_still_crosses_it():
+    carriageways = [affinity.translate(MAIN, 0, side) for side in (-7, 7)]
+    rung, street = LineString([(50, 83), (50, 97)]), LineString([(120, -10), (120, 190)])
+    assert network_of(redraw(*carriageways, rung, street)) == ([1] * 6 + [4, 4], 1)
+
+
+def test_a_short_street_from_the_edge_is_joined_to_the_road_that_it_faces():
+    main = LineString([(-50, 38), (230, 38)])
+    assert network_of(redraw(main, LineString([(70, -10), (70, 22)]))) == ([1, 1, 1, 3], 1)
+
+
+def test_a_street_that_nothing_else_leads_to_reaches_further():
+    assert network_of(redraw(MAIN, LineString([(70, 118), (70, 160)]).reverse())) == ([1, 1, 1, 3], 1)
