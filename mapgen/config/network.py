@@ -18,11 +18,12 @@ TLS_REMEDY = "behind a proxy, set REQUESTS_CA_BUNDLE to its certificate"
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GDAL_CURL_CA_BUNDLE")
 _CREDENTIAL = re.compile(
-    r"(sig|s[eiprstv]|s[ip]p|spr|srt|sk[a-z]+|s[acu]o?id|sdd"  # Azure
-    r"|x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|signature|expires|policy|key-pair-id"
-    r"|(access_?)?token|api_?key)=",
+    r"(x-amz-[\w-]+|x-goog-[\w-]+|awsaccesskeyid|googleaccessid|policy|key-pair-id|exp(ires)?"
+    r"|[\w-]*(token|signature)_*|sig|api_?key|auth|hmac|jwt)=",
     re.IGNORECASE,
 )
+# The other parts of an Azure signature. Without one, `st` may be a state.
+_SAS_PART = re.compile(r"(s[eiprstv]|sip|spr|srt|ses|sk[a-z]+|s[acu]o?id|sdd)=")
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 _LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
 
@@ -40,7 +41,10 @@ def redact(text: str) -> str:
 def unsigned(url: str) -> str:
     """The URL without its login, signature or token, but with the parameters that may choose a file."""
     address, _, query = url.partition("?")
-    kept = sorted(part for part in query.split("&") if part and not _CREDENTIAL.match(part))
+    parts = query.split("&")
+    if any(part.startswith("sig=") for part in parts):
+        parts = [part for part in parts if not _SAS_PART.match(part)]
+    kept = sorted(part for part in parts if part and not _CREDENTIAL.match(part))
     return _LOGIN.sub("", address) + ("?" if kept else "") + "&".join(kept)
 
 

@@ -17,8 +17,8 @@ class SourceSettings(Settings):
     # The service that signs assets. Planetary Computer's own is known, and other catalogues need none.
     token_url: str | None = None
 
-    # Whether files that are plainly dark or hazy get a contrast stretch.
-    stretch: bool = True
+    # Whether files get a contrast stretch. By default, only those do that are plainly dark or hazy.
+    stretch: bool | None = None
 
     overpass_url: str = "https://overpass-api.de/api/interpreter"
     geofabrik_url: str = "https://download.geofabrik.de/index-v1.json"

@@ -63,9 +63,11 @@ class Access:
         self.breaker.check(location)
         try:
             result = self._retrying(location)(run)
-        except (*GDAL_ERRORS, SourceError) as error:  # the latter comes from the token service
-            cause = cause_of(error)
-            self.breaker.failed(location, cause, refused=isinstance(error, SourceError) or _is_refusal(cause))
+        except SourceError as error:  # from the token service
+            self.breaker.signing_failed(location, str(error).rpartition(". ")[0])
+            raise
+        except GDAL_ERRORS as error:
+            self.breaker.failed(location, cause_of(error))
             raise
         self.breaker.succeeded(location)
         return result
@@ -76,7 +78,9 @@ class Access:
         def may_pass(error: BaseException) -> bool:
             if not isinstance(error, GDAL_ERRORS) or _FINAL.search(str(error)):
                 return False
-            return not _is_refusal(cause_of(error)) or next(refusals) < _MAX_REFUSALS
+            if _is_refusal(cause_of(error)) and next(refusals) >= _MAX_REFUSALS:
+                return False
+            return self.breaker.may_retry(location)
 
         def renew_token(_: object) -> None:
             if self.signer:

@@ -2,39 +2,71 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 from rasterio.windows import Window
-
-from mapgen.imagery.colours import LOSSY_NOISE, Collar, Rgb
 
 # The length of fill along the file's edges, from its corners. A white roof in a corner is shorter.
 _MIN_LENGTH_M = 120.0
+# How far from black or white a fill may be, as after a conversion from MrSID.
+_MAX_OFFSET = 5
+# How far lossy compression moves the value of plain fill.
+_LOSSY_NOISE = 3
+
+_Rgb = NDArray[np.uint8]
+
+
+@dataclass(frozen=True)
+class Collar:
+    is_white: bool
+    # How far its pixels are from pure black or white.
+    tolerance: int
+
+    def matches(self, rgb: _Rgb) -> NDArray[np.bool_]:
+        return _offsets(rgb, is_white=self.is_white) <= self.tolerance
 
 
 def find_collar(
-    read: Callable[[Window], Rgb | None], shape: tuple[int, int], *, resolution_m: float, lossy: bool
+    read: Callable[[Window], _Rgb | None], shape: tuple[int, int], *, resolution_m: float, lossy: bool
 ) -> Collar | None:
     """`read` returns None for a part that is damaged."""
-    height, width = shape
     reach = math.ceil(_MIN_LENGTH_M / resolution_m)
+    edges = _edges(read, shape, reach)
+    runs = {is_white: _fill_along(edges, is_white=is_white) for is_white in (False, True)}
+    is_white = len(runs[True]) > len(runs[False])
+    if len(runs[is_white]) <= reach:
+        return None
+    # The median, because a run ends in pixels that are mixed with the image.
+    return Collar(is_white, int(np.median(runs[is_white])) + _LOSSY_NOISE * lossy)
+
+
+def _edges(read: Callable[[Window], _Rgb | None], shape: tuple[int, int], reach: int) -> list[_Rgb]:
+    """The (3, N) pixels along both edges from each corner that is black or white."""
+    height, width = shape
     down, across = min(reach, height), min(reach, width)
-    noise = LOSSY_NOISE if lossy else 0
-    lengths: dict[Collar, int] = {"black": 0, "white": 0}
+    edges = []
     for at_bottom, at_right in product((False, True), repeat=2):
         row, col = at_bottom * (height - 1), at_right * (width - 1)
         corner = read(Window(col, row, 1, 1))
-        if corner is None or (corner.max() > noise and corner.min() < 255 - noise):
+        if corner is None or (corner.max() > _MAX_OFFSET and corner.min() < 255 - _MAX_OFFSET):
             continue
-        edges = (
-            Window(at_right * (width - across), row, across, 1),
-            Window(col, at_bottom * (height - down), 1, down),
-        )
-        for edge, backwards in zip(map(read, edges), (at_right, at_bottom), strict=True):
-            if edge is not None:
-                pixels = edge.reshape(3, -1)[:, :: -1 if backwards else 1]
-                lengths["black"] += int(np.logical_and.accumulate(pixels.max(axis=0) <= noise).sum())
-                lengths["white"] += int(np.logical_and.accumulate(pixels.min(axis=0) >= 255 - noise).sum())
-    longest = max(lengths, key=lambda colour: lengths[colour])
-    return longest if lengths[longest] > reach else None
+        for window, backwards in (
+            (Window(at_right * (width - across), row, across, 1), at_right),
+            (Window(col, at_bottom * (height - down), 1, down), at_bottom),
+        ):
+            if (edge := read(window)) is not None:
+                edges.append(edge.reshape(3, -1)[:, :: -1 if backwards else 1])
+    return edges
+
+
+def _fill_along(edges: list[_Rgb], *, is_white: bool) -> list[int]:
+    """The offsets of the pixels of fill with which the edges begin."""
+    offsets = (_offsets(edge, is_white=is_white) for edge in edges)
+    return [value for run in offsets for value in run[np.logical_and.accumulate(run <= _MAX_OFFSET)].tolist()]
+
+
+def _offsets(rgb: _Rgb, *, is_white: bool) -> _Rgb:
+    return np.asarray(255 - rgb.min(axis=0) if is_white else rgb.max(axis=0))

@@ -1,7 +1,6 @@
 """From a file's bands, whatever they are, to 8-bit RGB and a mask."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +9,11 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from mapgen.imagery.bands import Bands, choose_bands, natural_colour
+from mapgen.imagery.collar import Collar
 from mapgen.imagery.radiometry import find_opaque, find_white, to_bytes
 
 Rgb = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
-Collar = Literal["black", "white"]
-
-# How far lossy compression moves the value of plain fill.
-LOSSY_NOISE = 3
 
 # Shadows and roofs reach these values too, so as nodata they count only in large patches.
 _EXTREMES = (0, 255, 65_535)
@@ -39,7 +35,11 @@ class Colours:
 
     @property
     def has_noisy_collar(self) -> bool:
-        return self.lossy and self.collar is not None
+        return self.collar is not None and self.collar.tolerance > 0
+
+    @property
+    def has_white_collar(self) -> bool:
+        return self.collar is not None and self.collar.is_white
 
     @classmethod
     def of(cls, dataset: DatasetReader, given: Bands | None, *, overviews: bool) -> "Colours":
@@ -72,7 +72,11 @@ class Colours:
             rgba = self.palette.take(values[0], axis=1, mode="clip")
             if not (self.has_mask or self.alpha) and self.palette[3].all():
                 fill = rgba[:3].max(axis=0) == 0
-            return rgba[:3], valid & (rgba[3] > 0), fill | self._white_fill(rgba[:3])
+            return (
+                rgba[:3],
+                valid & (rgba[3] > 0),
+                fill | self.collar.matches(rgba[:3]) if self.collar else fill,
+            )
         if values.dtype.kind == "f":
             valid &= np.isfinite(values).all(axis=0)
         if self.nodata in _EXTREMES:
@@ -82,14 +86,9 @@ class Colours:
         elif not (self.has_mask or self.alpha):
             fill = values.max(axis=0) <= 0  # gdalwarp and sparse files leave black that nothing declares
         rgb = to_bytes(values, self.white)
-        if self.collar == "white":
-            fill |= self._white_fill(rgb)
-        elif self.has_noisy_collar and self.nodata == 0:
-            fill = rgb.max(axis=0) <= LOSSY_NOISE
+        if self.collar:
+            fill |= self.collar.matches(rgb)
         return natural_colour(rgb) if self.bands.infrared else rgb, valid, fill
-
-    def _white_fill(self, rgb: Rgb) -> Mask:
-        return np.asarray((rgb.min(axis=0) >= 255 - LOSSY_NOISE * self.lossy) & (self.collar == "white"))
 
 
 def _palette(dataset: DatasetReader) -> Rgb:

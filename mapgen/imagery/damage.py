@@ -1,4 +1,4 @@
-"""Turns libjpeg's warnings about corrupt data into errors. GDAL only logs them, and returns wrong pixels."""
+"""Turns decoders' warnings about corrupt data into errors. GDAL only logs them, and returns wrong pixels."""
 
 import logging
 import re
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rasterio.errors import RasterioIOError
 
 # Some encoders pad a sound image with a few bytes.
-_DAMAGE = re.compile(r"Corrupt JPEG data(?!: \d extraneous).*|Premature end of JPEG file")
+_DAMAGE = re.compile(r"Corrupt JPEG data(?!: \d extraneous).*|Premature end of JPEG file|PackBitsDecode.*")
 _LOGGERS = [logging.getLogger(f"rasterio.{name}") for name in ("_env", "_err")]
 
 _this_thread = threading.local()

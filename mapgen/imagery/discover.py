@@ -38,6 +38,10 @@ def is_url(uri: str) -> bool:
     return _URL.match(uri) is not None
 
 
+def is_http(uri: str) -> bool:
+    return uri.lower().startswith(("http://", "https://"))
+
+
 def find_rasters(paths: Sequence[str | Path]) -> list[str]:
     """Each raster once, as GDAL names it."""
     found: dict[str, None] = {}

@@ -1,8 +1,9 @@
 """The ImageSource for files and URLs. Each is opened at the start, so that a bad one is named at once."""
 
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
@@ -16,7 +17,7 @@ from shapely import Geometry
 
 from mapgen.config.bbox import describe_bounds
 from mapgen.config.network import redact
-from mapgen.errors import InputError, LimitError
+from mapgen.errors import InputError, LimitError, SourceError
 from mapgen.geo.area import swap_hint
 from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of, network_remedy
 from mapgen.imagery.bands import USUAL_BANDS, Bands, choose_bands, order_is_unknown
@@ -28,11 +29,13 @@ from mapgen.imagery.identity import stamps_of
 from mapgen.imagery.image import Image
 from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
 from mapgen.imagery.pool import DatasetPool
+from mapgen.imagery.scene import SceneRadiometry, shared_stretch, shared_whites, touch
+from mapgen.imagery.survey import Survey
 from mapgen.progress import track
 from mapgen.store.files import fingerprint
 
 _DEGREE_M = 111_000
-_STRETCH_SAMPLE_FILES = 16
+_SAMPLED_FILES = 16
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +45,7 @@ class _Description(NamedTuple):
     # The other files that it is made of.
     parts: set[str]
     assumes_bands: bool
+    data_type: str
 
 
 class FileSource(GdalSource):
@@ -49,13 +53,34 @@ class FileSource(GdalSource):
         self, locations: Sequence[str], access: Access, *, bands: Bands | None, area: Geometry | None
     ) -> None:
         pool = DatasetPool(access)
-        images, unreadable = _describe_all(locations, pool, bands)
+        images, data_types, unreadable = _describe_all(locations, pool, bands)
         for uri, reason in unreadable:
             log.warning("Leaving out %s: %s", uri, reason)
         wanted = images if area is None else _within(images, area)
         super().__init__(wanted, pool, bands=bands, unreadable=unreadable)
         # From all of the files, so that a pixel does not depend on the area.
-        self._share_stretch(images[:: len(images) // _STRETCH_SAMPLE_FILES + 1])
+        stretches = access.settings.stretch
+        self._scene = SceneRadiometry(self._shared_whites(images, data_types), stretches=stretches)
+        if stretches is not False:
+            levels = [file.levels for file in self._sample(images, self._survey) if file.levels]
+            self._scene = replace(self._scene, stretch=shared_stretch(levels, forced=bool(stretches)))
+
+    def _shared_whites(self, images: list[Image], data_types: dict[str, str]) -> dict[str, float]:
+        scenes: dict[object, list[Image]] = defaultdict(list)
+        for image in images:
+            if (data_type := data_types[image.location]) != "uint8":
+                scenes[data_type, round(image.resolution_m, 2), image.date].append(image)
+        whites: dict[str, float] = {}
+        for tiles in filter(touch, scenes.values()):
+            whites |= shared_whites(tiles, [file.colours.white for file in self._sample(tiles, self._header)])
+        return whites
+
+    def _sample(self, images: list[Image], survey: Callable[[Image], Survey]) -> list[Survey]:
+        surveys = []
+        for image in images[:: len(images) // _SAMPLED_FILES + 1]:
+            with suppress(SourceError):  # it is reported when its cells are mapped
+                surveys.append(self._attempt(image, partial(survey, image)))
+        return surveys
 
 
 def _within(images: list[Image], area: Geometry) -> list[Image]:
@@ -72,8 +97,12 @@ def _within(images: list[Image], area: Geometry) -> list[Image]:
 
 def _describe_all(
     locations: Sequence[str], pool: DatasetPool, bands: Bands | None
-) -> tuple[list[Image], list[tuple[str, str]]]:
-    """The images, and each other file with the reason. Raises an InputError if no file can be used."""
+) -> tuple[list[Image], dict[str, str], list[tuple[str, str]]]:
+    """The images, their data types by location, and each other file with the reason.
+
+    Raises an InputError if no file can be used.
+    """
+    data_types: dict[str, str] = {}
     images: list[Image] = []
     refused: list[tuple[str, InputError]] = []
     unnamed: list[str] = []
@@ -81,14 +110,13 @@ def _describe_all(
     with track("Opening imagery", len(locations)) as update:
         for done, location in enumerate(locations, 1):
             try:
-                image, sources, assumes_bands = pool.access.attempt(
-                    location, partial(_describe, location, pool, bands)
-                )
-                images.append(image)
-                if assumes_bands:
-                    unnamed.append(image.uri)
-                for source in sources:
-                    in_vrts.setdefault(source, []).append(image)
+                file = pool.access.attempt(location, partial(_describe, location, pool, bands))
+                images.append(file.image)
+                data_types[location] = file.data_type
+                if file.assumes_bands:
+                    unnamed.append(file.image.uri)
+                for part in file.parts:
+                    in_vrts.setdefault(part, []).append(file.image)
             except InputError as error:
                 refused.append((_public(location), error))
             except GDAL_ERRORS as error:
@@ -110,7 +138,7 @@ def _describe_all(
             unnamed[0],
             f" (like {len(unnamed) - 1} more)" if len(unnamed) > 1 else "",
         )
-    return _with_unique_ids(images), [(uri, str(error)) for uri, error in refused]
+    return _with_unique_ids(images), data_types, [(uri, str(error)) for uri, error in refused]
 
 
 def _replaces(vrt: Image, source: Image) -> bool:
@@ -164,10 +192,10 @@ def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> _Descrip
         if chosen != USUAL_BANDS:  # an .aux.xml may name the bands
             header.append(chosen)
         stamps = stamps_of(location, dataset, pool.access)
-        assumes_bands = bands is None and order_is_unknown(dataset)
+        assumes_bands, data_type = bands is None and order_is_unknown(dataset), dataset.dtypes[0]
     version = fingerprint(header, list(stamps.values()))
     image = Image(name, uri, date, footprint, resolution_m, version, None if uri == location else location)
-    return _Description(image, {_public(file) for file in stamps} - {uri}, assumes_bands)
+    return _Description(image, {_public(file) for file in stamps} - {uri}, assumes_bands, data_type)
 
 
 def _check_layout(dataset: DatasetReader) -> None:

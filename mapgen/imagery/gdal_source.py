@@ -1,11 +1,10 @@
 """The part of an ImageSource that is common to all images that GDAL opens by a path or a URL."""
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -22,14 +21,12 @@ from mapgen.imagery.image import Image
 from mapgen.imagery.pool import DatasetPool
 from mapgen.imagery.raster import RINGING_PX, Raster, grown
 from mapgen.imagery.resample import resample
+from mapgen.imagery.scene import SceneRadiometry
 from mapgen.imagery.source import ImagePixels, QgisRaster
-from mapgen.imagery.stretch import Levels, Stretch, stretch_for
-from mapgen.imagery.survey import Survey, survey
+from mapgen.imagery.survey import Survey, survey_header, survey_pixels
 from mapgen.store.files import fingerprint
 
 T = TypeVar("T")
-
-log = logging.getLogger(__name__)
 
 
 class GdalSource:
@@ -45,9 +42,8 @@ class GdalSource:
         """With `samples_pixels`, each file is checked for a collar, haze and underexposure."""
         self.images, self.unreadable, self.bands = images, unreadable, bands
         self._pool, self._samples_pixels = pool, samples_pixels
-        self._stretches = samples_pixels and pool.access.settings.stretch
         self._surveys: dict[str, Survey] = {}
-        self._shared_stretch: Stretch | None = None
+        self._scene = SceneRadiometry()
 
     def __getstate__(self) -> dict[str, object]:
         return self.__dict__ | {"_surveys": {}}
@@ -56,9 +52,8 @@ class GdalSource:
         return self._attempt(image, partial(self._read, image, window))
 
     def identity(self, image: Image) -> str:
-        if self._shared_stretch or not self._pool.access.settings.stretch:
-            return fingerprint(image.version, self._shared_stretch)
-        return image.version
+        shared = self._scene.key_of(image)
+        return fingerprint(image.version, shared) if shared else image.version
 
     def qgis_raster(self, image: Image) -> QgisRaster | None:
         if image.private_uri:
@@ -84,18 +79,11 @@ class GdalSource:
                 height=file.height,
                 data_type=typename_fwd[dtype_rev[file.dtypes[0]]],
                 block=file.block_shapes[0],
-                colours=Colours.of(file, self.bands, overviews=True),
+                colours=self._in_scene(image, Colours.of(file, self.bands, overviews=True)),
             )
 
-    def _share_stretch(self, images: Sequence[Image]) -> None:
-        """Choose the stretch of the whole scene from these of its images."""
-        levels = []
-        for image in images if self._stretches else ():
-            with suppress(SourceError):  # it is reported when its cells are mapped
-                levels.append(self._attempt(image, partial(self._survey, image)).levels)
-        self._shared_stretch = stretch_for(levels)
-        if self._shared_stretch:
-            _warn_of_stretch("The imagery", self._shared_stretch)
+    def _in_scene(self, image: Image, colours: Colours) -> Colours:
+        return replace(colours, white=self._scene.white_of(image, colours.white))
 
     def _attempt(self, image: Image, action: Callable[[], T]) -> T:
         # The errors are not chained, because GDAL's may quote a signed URL.
@@ -112,21 +100,17 @@ class GdalSource:
                 f"Cannot read {image.uri}: {cause}. {remedy}, and run the same command again."
             ) from None
 
+    def _header(self, image: Image) -> Survey:
+        return survey_header(image.location, self._pool, self.bands)
+
     def _survey(self, image: Image) -> Survey:
         if image.id not in self._surveys:
-            self._surveys[image.id] = survey(
-                image.location, self._pool, self.bands, samples_pixels=self._samples_pixels
+            file = self._header(image)
+            file = replace(file, colours=self._in_scene(image, file.colours))
+            self._surveys[image.id] = (
+                survey_pixels(image.location, self._pool, file) if self._samples_pixels else file
             )
         return self._surveys[image.id]
-
-    def _stretch(self, image: Image, levels: Levels | None) -> Stretch | None:
-        if not (levels and self._stretches):
-            return None
-        if self._shared_stretch and self._shared_stretch.suits(levels):
-            return self._shared_stretch
-        if own := stretch_for([levels]):
-            _warn_of_stretch(image.uri, own)
-        return own
 
     def _read(self, image: Image, window: Window) -> ImagePixels:
         file = self._survey(image)
@@ -140,7 +124,7 @@ class GdalSource:
             )
         else:
             pixels = ImagePixels(*self._resampled(image, file, window))
-        stretch = self._stretch(image, file.levels)
+        stretch = self._scene.stretch_of(image, file.levels)
         return replace(pixels, rgb=stretch.apply(pixels.rgb)) if stretch else pixels
 
     def _resampled(self, image: Image, file: Survey, window: Window) -> tuple[Rgb, Mask]:
@@ -155,15 +139,6 @@ class GdalSource:
             require = partial(file.require, scale=file.shape[1] / dataset.width)
             raster = Raster(dataset, file.crs, file.colours, step, native_m * step, file.correction, require)
             return resample(raster, window)
-
-
-@lru_cache(maxsize=1024)  # so that it is said once, and not for every window
-def _warn_of_stretch(name: str, stretch: Stretch) -> None:
-    log.warning(
-        "%s looks %s, so its contrast is stretched. Set sources.stretch to false to read it as it is.",
-        name,
-        stretch.fault,
-    )
 
 
 def gdal_path(uri: str) -> str:

@@ -10,7 +10,7 @@ from rasterio.io import DatasetReader
 from mapgen.config.network import unsigned
 from mapgen.errors import SourceError
 from mapgen.imagery.access import GDAL_ERRORS, Access
-from mapgen.imagery.discover import is_url
+from mapgen.imagery.discover import is_http, is_url
 from mapgen.imagery.radiometry import sample_windows
 from mapgen.imagery.vrt import members_of
 
@@ -30,7 +30,7 @@ def _add_stamps(
     location: str, dataset: DatasetReader, access: Access, stamps: dict[str, object], *, depth: int
 ) -> None:
     if is_url(location):
-        stamps[location] = _remote_stamp(location, access) or [unsigned(location), _pixel_digest(dataset)]
+        stamps[location] = _remote_stamp(location, dataset, access)
     else:
         # Not the .aux.xml, to which QGIS writes statistics whenever it shows a file.
         files = [file for file in dataset.files if not is_url(file) and not file.lower().endswith(".aux.xml")]
@@ -51,20 +51,18 @@ def _local_stamp(file: str) -> tuple[int, int] | str:
     return (stored.stat().st_size, stored.stat().st_mtime_ns) if stored else file
 
 
-def _remote_stamp(location: str, access: Access) -> list[object] | None:
+def _remote_stamp(location: str, dataset: DatasetReader, access: Access) -> list[object]:
     from mapgen.sources.download import Downloader  # a job on local files need not import an HTTP client
 
-    url = location.removeprefix("/vsicurl/")
-    if url.lower().startswith(("http://", "https://")):
+    url, remote = location.removeprefix("/vsicurl/"), None
+    if is_http(url):
         with suppress(SourceError):
             remote = Downloader(access.settings).stat(url)
-            if remote.version:
-                return [unsigned(url), remote.size_bytes, remote.version]
-    return None
+    # A time of change counts whole seconds, and some servers give the same one for every file.
+    return [unsigned(url), remote, None if remote and remote.has_etag else _pixel_digest(dataset)]
 
 
 def _pixel_digest(dataset: DatasetReader) -> str:
-    """For a server that gives no version of its files."""
     digest = hashlib.sha256()
     for window in sample_windows(dataset.shape, size_px=_SAMPLE_PX, per_side=_SAMPLES):
         digest.update(dataset.read(window=window).tobytes())

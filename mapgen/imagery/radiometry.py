@@ -18,6 +18,7 @@ Values = NDArray[Any]
 _FULL_SCALES = (1.0, 255.0, 1023.0, 2047.0, 4095.0, 10_000.0, 16_383.0, 32_767.0, 65_535.0)
 # As shares of white: the median of ordinary aerial imagery, and one that is too dark to be meant for display.
 _USUAL_MEDIAN, _RAW_MEDIAN = 0.42, 0.17
+_WHITE_FILLS = (32_767, 65_535)
 _PATCH_PX, _PATCHES, _SCAN_PX, _ENOUGH = 96, 5, 1024, 5000
 
 
@@ -27,14 +28,16 @@ def find_white(dataset: DatasetReader, numbers: tuple[int, ...], *, overviews: b
         return 255.0
 
     def positive(values: Values) -> Values:
-        return np.asarray(values[np.isfinite(values) & (values > 0) & (values != dataset.nodata)])
+        is_fill = (values <= 0) | (values == dataset.nodata) | np.isin(values, _WHITE_FILLS)
+        return np.asarray(values[np.isfinite(values) & ~is_fill])
 
     values = _sample(dataset, numbers, positive, overviews=overviews)
     if not values.size:
         return 255.0
     median, bright, top = map(float, np.percentile(values, [50, 99, 99.9]))
     full = next((scale for scale in _FULL_SCALES if top <= scale), top)
-    if median >= _RAW_MEDIAN * full:
+    # Values that use under half of a sensor's range are raw too. In the range of bytes, they may be forest.
+    if median >= _RAW_MEDIAN * full and (full <= 255 or top >= full / 2):
         return full
     return min(max(median / _USUAL_MEDIAN, bright), full)
 

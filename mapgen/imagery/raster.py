@@ -16,6 +16,8 @@ from mapgen.imagery.georeference import compose
 
 # A patch with the colour of blank ground is a shadow or a white roof up to this size.
 MAX_SPECK_M = 40.0
+# Where nothing declares white as nodata, it may be a warehouse up to this size.
+_MAX_WHITE_ROOF_M = 200.0
 # Bounds the file's pixels that are in memory at once.
 _PIECE_PX = 2048
 _MAX_STEP = 256
@@ -54,7 +56,7 @@ class Raster:
 
     def read(self, rows: range, cols: range) -> tuple[Rgb, Mask]:
         """Colours and validity. The ranges lie within the raster."""
-        if self.colours.lossy and self.colours.collar == "white":
+        if self.colours.has_white_collar and self.colours.has_noisy_collar:
             return self._read_without_ringing(rows, cols)
         rgb, valid, fill = self._read(rows, cols)
         if fill.any():
@@ -81,8 +83,9 @@ class Raster:
         )
 
     def _blank(self, fill: Mask, rows: range, cols: range) -> Mask:
-        """The fill patches that are large, or that are declared nodata and touch the raster's edge."""
-        reach = math.ceil(MAX_SPECK_M / self.pixel_m)
+        """The fill patches that are large, or that are nodata or a collar and touch the raster's edge."""
+        may_be_roof = self.colours.has_white_collar and self.colours.nodata is None
+        reach = math.ceil((_MAX_WHITE_ROOF_M if may_be_roof else MAX_SPECK_M) / self.pixel_m)
         if min(fill.shape) > reach and fill.all():
             return fill
         height, width = map(math.ceil, self.size)
@@ -94,7 +97,7 @@ class Raster:
         _, labels, stats, _ = cv2.connectedComponentsWithStats(fill.view(np.uint8), connectivity=4)
         left, top, across, down = stats[:, :4].T
         blank = np.maximum(across, down) > reach
-        if self.colours.nodata is not None:
+        if self.colours.nodata is not None or may_be_roof:
             left, top = left + outer_cols.start, top + outer_rows.start
             blank |= (left == 0) | (top == 0) | (left + across == width) | (top + down == height)
         blank[0] = False

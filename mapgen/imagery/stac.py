@@ -1,6 +1,9 @@
 """The ImageSource for a STAC catalogue. No scene is opened until its pixels are needed."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cached_property
 
 import shapely
 from affine import Affine
@@ -9,13 +12,15 @@ from shapely import Geometry
 
 from mapgen.config.network import redact, unsigned
 from mapgen.config.sources import SourceSettings
-from mapgen.errors import InputError
+from mapgen.errors import InputError, SourceError
 from mapgen.imagery.access import Access
 from mapgen.imagery.bands import Bands
+from mapgen.imagery.discover import is_http
 from mapgen.imagery.gdal_source import GdalSource
 from mapgen.imagery.georeference import locate
 from mapgen.imagery.image import Image
 from mapgen.imagery.pool import DatasetPool
+from mapgen.sources.download import Downloader, MissingError, RemoteFile
 from mapgen.sources.naip import find_scenes
 from mapgen.sources.stac import Scene
 from mapgen.sources.tokens import signer_for
@@ -23,6 +28,8 @@ from mapgen.store.files import fingerprint
 
 # For an item that states none. Pixels are always read at the resolution that the file states.
 _USUAL_RESOLUTION_M = 0.6
+# Each costs a request at every start.
+_MAX_STAMPED_SCENES, _STAMP_THREADS = 500, 8
 
 
 class StacSource(GdalSource):
@@ -33,6 +40,31 @@ class StacSource(GdalSource):
         pool = DatasetPool(Access(settings=settings, signer=signer_for(settings)))
         # A catalogue's scenes are finished products, and sampling each would cost requests.
         super().__init__(images, pool, bands=bands, samples_pixels=False)
+
+    def identity(self, image: Image) -> str:
+        return fingerprint(super().identity(image), self._stamps.get(image.id))
+
+    @cached_property
+    def _stamps(self) -> dict[str, RemoteFile | None]:
+        """The size and ETag of each scene, because few catalogues say when a file was replaced."""
+        if len(self.images) > _MAX_STAMPED_SCENES:
+            return {}
+        downloader = Downloader(self._pool.access.settings, self._pool.access.signer)
+        failed = threading.Event()
+
+        def stamp(image: Image) -> RemoteFile | None:
+            try:
+                return None if failed.is_set() or not is_http(image.uri) else downloader.stat(image.location)
+            except MissingError:
+                return None
+            except SourceError:  # reading it will fail too, and say why
+                failed.set()
+                return None
+
+        stamps = [stamp(self.images[0])]  # alone, so that storage which refuses us is asked only once
+        with ThreadPoolExecutor(_STAMP_THREADS) as pool:
+            stamps += pool.map(stamp, self.images[1:])
+        return {image.id: stamp for image, stamp in zip(self.images, stamps, strict=True)}
 
 
 def _image(scene: Scene) -> Image:

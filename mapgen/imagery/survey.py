@@ -32,7 +32,7 @@ class Survey:
     overview_factors: list[int]
     colours: Colours
     members: MemberCheck
-    # None for a file with ordinary contrast.
+    # None if its pixels were not sampled, or are too few.
     levels: Levels | None = None
 
     def require(self, window: Window, *, scale: float = 1.0) -> None:
@@ -41,7 +41,7 @@ class Survey:
         self.members.require(np.array([left, top, right, bottom]) * scale)
 
 
-def survey(location: str, pool: DatasetPool, bands: Bands | None, *, samples_pixels: bool) -> Survey:
+def survey_header(location: str, pool: DatasetPool, bands: Bands | None) -> Survey:
     """Call it within `Access.attempt`."""
     trusted = pool.access.drivers is None
     with pool.borrow(location) as dataset:
@@ -50,14 +50,18 @@ def survey(location: str, pool: DatasetPool, bands: Bands | None, *, samples_pix
         factors = dataset.overviews(1) if trusted else []
         colours = Colours.of(dataset, bands, overviews=trusted)
         members = MemberCheck(dataset, pool.access)
-        found = Survey(crs, correction, dataset.shape, resolution_m, factors, colours, members)
-    if not samples_pixels:
-        return found
+        return Survey(crs, correction, dataset.shape, resolution_m, factors, colours, members)
+
+
+def survey_pixels(location: str, pool: DatasetPool, header: Survey) -> Survey:
+    """Add the file's collar and its levels. Call it within `Access.attempt`."""
+    found, colours = header, header.colours
     if not (colours.has_mask or colours.alpha):
         sampler = _Sampler(location, pool, found)
-        collar = find_collar(sampler.rgb, found.shape, resolution_m=resolution_m, lossy=colours.lossy)
+        collar = find_collar(sampler.rgb, found.shape, resolution_m=found.resolution_m, lossy=colours.lossy)
         found = replace(found, colours=replace(colours, collar=collar))
-    return replace(found, levels=measure(_Sampler(location, pool, found).patches()))
+    patches = _Sampler(location, pool, found).patches()
+    return replace(found, levels=measure(patches, stops_early=not pool.access.settings.stretch))
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,8 @@ class _Sampler:
     def patches(self) -> Iterator[NDArray[np.uint8]]:
         """The (3, N) colours of each sample, without fill."""
         colours = self.survey.colours
-        for rgb, valid, fill in filter(
-            None, map(self._read, dict.fromkeys(sample_windows(self.survey.shape)))
-        ):
+        windows = dict.fromkeys(sample_windows(self.survey.shape))
+        for rgb, valid, fill in filter(None, map(self._read, windows)):
             yield rgb[:, valid & ~(grown(fill, RINGING_PX) if colours.has_noisy_collar else fill)]
 
     def _read(self, window: Window) -> tuple[Rgb, Mask, Mask] | None:

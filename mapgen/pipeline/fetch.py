@@ -7,7 +7,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from urllib.parse import urlsplit
 
 import shapely
 import yaml
@@ -17,7 +16,7 @@ from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, OutputError, SourceError
 from mapgen.geo.vectors import split_spec
 from mapgen.imagery.dates import date_sidecar
-from mapgen.imagery.discover import is_url
+from mapgen.imagery.discover import is_http, is_url
 from mapgen.imagery.files import check_download
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
@@ -89,7 +88,7 @@ def _prepare(
 ) -> tuple[dict[Image, SceneFile], list[str]]:
     remote = [image for image in mosaic.images if is_url(image.uri)]
     for image in remote:
-        if urlsplit(image.uri).scheme not in ("http", "https"):
+        if not is_http(image.uri):
             raise InputError(f"fetch saves only HTTP URLs. Copy {image.uri} with its cloud's own client.")
     failures = [f"Cannot use {uri}: {reason}" for uri, reason in mosaic.unreadable]
     downloads: dict[Image, SceneFile] = {}
@@ -182,6 +181,8 @@ def _write_recipe(recipe: Recipe, mosaic: Mosaic, folder: Path, saved: list[Path
     imagery += [image.uri for image in mosaic.images if not is_url(image.uri)]
     replaced = {"imagery", "area", "year", "osm", "out", "sources"}
     table = recipe.model_dump(mode="json", exclude_defaults=True, exclude=replaced)
+    if recipe.sources.stretch is not None:
+        table["sources"] = {"stretch": recipe.sources.stretch}
     if recipe.model:
         table["model"] = str(recipe.model.absolute())
     if recipe.area:

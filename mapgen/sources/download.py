@@ -31,6 +31,7 @@ class RemoteFile:
     size_bytes: int | None
     # The ETag, or else the time of the last change, or else empty.
     version: str
+    has_etag: bool
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _remote_file(response: requests.Response) -> RemoteFile:
     is_range = response.status_code == requests.codes.partial_content
     size = response.headers.get("Content-Range" if is_range else "Content-Length", "").rpartition("/")[2]
     version = response.headers.get("ETag") or response.headers.get("Last-Modified", "")
-    return RemoteFile(int(size) if size.isdecimal() else None, version)
+    return RemoteFile(int(size) if size.isdecimal() else None, version, "ETag" in response.headers)
 
 
 @contextmanager

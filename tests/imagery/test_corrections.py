@@ -28,7 +28,7 @@ FAULTS = {
     "dark": TOWN // 4,
     "a third": TOWN // 3,
     "blue haze": (0.4 * TOWN + 0.6 * np.reshape([195, 205, 220], (3, 1, 1))).astype(np.uint8),
-    "grey haze": (0.35 * TOWN + 0.65 * 210).astype(np.uint8),
+    "grey haze": (0.35 * TOWN + 0.65 * np.reshape([215, 205, 198], (3, 1, 1))).astype(np.uint8),
 }
 
 
@@ -40,16 +40,41 @@ def error(pixels, expected):
     return np.abs(pixels.rgb.astype(int) - expected)[:, pixels.valid]
 
 
-def test_an_undeclared_white_collar_is_blank_and_a_white_roof_is_not(tmp_path):
+def read_alone(tmp_path, pixels, **settings):
+    path = write_raster(tmp_path / "a.tif", pixels)
+    return open_mosaic([path], settings=SourceSettings(**settings)).read(WINDOW)
+
+
+def write_tiles(folder, tiles):
+    """Side by side, from the west."""
+    for number, pixels in enumerate(tiles):
+        write_raster(folder / f"{number}.tif", pixels, west=WEST + 0.6 * pixels.shape[2] * number)
+    return folder
+
+
+def test_an_undeclared_white_collar_is_blank_and_a_white_warehouse_is_not(tmp_path):
     pixels = collared(255)
-    pixels[:, 20:60, 20:60] = 255
-    assert np.array_equal(open_mosaic([write_raster(tmp_path / "a.tif", pixels)]).read(WINDOW).valid, ~COLLAR)
+    pixels[:, 20:220, 20:100] = 255
+    assert np.array_equal(read_alone(tmp_path, pixels).valid, ~COLLAR)
+
+
+@pytest.mark.parametrize("value", [1, 4, 251, 254])
+def test_a_collar_that_is_nearly_black_or_white(tmp_path, value):
+    valid = read_alone(tmp_path, collared(value)).valid
+    assert not valid[COLLAR].any()
+    assert valid[~COLLAR].mean() > 0.99
+
+
+def test_a_white_collar_does_not_darken_12_bit_imagery(tmp_path):
+    pixels = read_alone(tmp_path, np.where(COLLAR, 65_535, RGB.astype(np.uint16) * 16).astype(np.uint16))
+    assert np.array_equal(pixels.valid, ~COLLAR)
+    assert error(pixels, RGB).max() <= 1
 
 
 def test_a_white_warehouse_in_a_corner_is_no_collar(tmp_path):
     pixels = RGB.copy()
     pixels[:, :80, :100] = pixels[:, 120:240, 120:240] = 255
-    assert open_mosaic([write_raster(tmp_path / "a.tif", pixels)]).read(WINDOW).valid.all()
+    assert read_alone(tmp_path, pixels).valid.all()
 
 
 def test_a_compressed_white_collar_leaves_no_white_rim(tmp_path):
@@ -74,13 +99,8 @@ def test_an_older_image_replaces_a_compressed_collar_and_its_fringe(tmp_path, va
 
 
 def test_a_fringe_is_kept_where_nothing_lies_under_it(tmp_path):
-    assert (
-        open_mosaic([write_raster(tmp_path / "a.tif", collared(0), **JPEG)])
-        .read(WINDOW)
-        .valid[~COLLAR]
-        .mean()
-        > 0.999
-    )
+    valid = open_mosaic([write_raster(tmp_path / "a.tif", collared(0), **JPEG)]).read(WINDOW).valid
+    assert valid[~COLLAR].mean() > 0.999
 
 
 @pytest.mark.parametrize("value", [0, 255])
@@ -104,17 +124,51 @@ def test_dark_and_hazy_bytes_are_stretched_unless_that_is_turned_off(tmp_path, c
 @pytest.mark.parametrize("fault", ["dark", "blue haze"])
 def test_tiles_of_one_scene_show_no_seam_even_at_a_plain_field(tmp_path, fault):
     field = np.broadcast_to(FAULTS[fault][:, :1, :1], RGB.shape)
-    for number, pixels in enumerate([FAULTS[fault], field]):
-        write_raster(tmp_path / f"{number}.tif", pixels, west=WEST + 153.6 * number)
+    write_tiles(tmp_path, [FAULTS[fault], field])
     rgb = pickle.loads(pickle.dumps(open_mosaic([tmp_path]))).read(window_at(256, 512)).rgb
     assert (rgb[:, :, 256:] == rgb[:, :1, :1]).all()
     assert np.abs(rgb[:, :, :256].astype(int) - TOWN).mean() < 4
 
 
 def test_an_ordinary_file_beside_a_hazy_one_stays(tmp_path):
-    for number, pixels in enumerate([FAULTS["blue haze"], TOWN]):
-        write_raster(tmp_path / f"{number}.tif", pixels, west=WEST + 153.6 * number)
+    write_tiles(tmp_path, [FAULTS["blue haze"], TOWN])
     assert np.array_equal(open_mosaic([tmp_path]).read(window_at(256, 512)).rgb[:, :, 256:], TOWN)
+
+
+def test_a_sliver_of_a_tile_is_stretched_with_its_scene(tmp_path):
+    write_raster(tmp_path / "a.tif", FAULTS["dark"][:, :, :252])
+    write_raster(tmp_path / "b.tif", FAULTS["dark"][:, :, 252:], west=WEST + 0.6 * 252)
+    assert error(open_mosaic([tmp_path]).read(WINDOW), TOWN).max() < 12
+
+
+@pytest.mark.parametrize(("size_px", "is_stretched"), [(128, False), (256, True)])
+def test_one_dark_tile_among_ordinary_ones_stays_if_it_may_be_a_shadow(tmp_path, size_px, is_stretched):
+    tiles = [pixels[:, :size_px, :size_px] for pixels in (FAULTS["dark"], TOWN, TOWN, TOWN)]
+    rgb = open_mosaic([write_tiles(tmp_path, tiles)]).read(window_at(size_px, size_px)).rgb
+    assert np.abs(rgb.astype(int) - tiles[is_stretched]).mean() <= 4 * is_stretched
+
+
+def test_smoke_looks_like_sand_so_it_gets_a_warning_and_is_stretched_on_request(tmp_path, caplog):
+    smoky = (0.4 * TOWN + 0.6 * np.reshape([225, 205, 170], (3, 1, 1))).astype(np.uint8)
+    assert np.array_equal(read_alone(tmp_path, smoky).rgb, smoky)
+    assert "set sources.stretch to true" in caplog.text
+    assert error(read_alone(tmp_path, smoky, stretch=True), TOWN).mean() < 4
+
+
+@pytest.mark.parametrize(("dtype", "gain"), [("uint16", 8), ("uint16", 17.5), ("float32", 1 / 1500)])
+def test_tiles_that_are_not_bytes_share_one_scale(tmp_path, dtype, gain):
+    town, forest = RGB.copy(), RGB // 3
+    town[:, :, -1] = forest[:, :, 0]
+    write_tiles(tmp_path, [(tile * np.float32(gain)).astype(dtype) for tile in (town, forest, RGB)])
+    mosaic = open_mosaic([tmp_path])
+    rgb = mosaic.read(window_at(256, 512)).rgb
+    assert np.array_equal(rgb[:, :, 255], rgb[:, :, 256])
+    assert 95 < np.median(rgb[:, :, :256]) < 145
+
+
+def test_a_neighbour_of_another_depth_keeps_its_scale(tmp_path):
+    write_tiles(tmp_path, [RGB.astype(np.uint16) * gain for gain in (257, 16)])
+    assert error(open_mosaic([tmp_path]).read(window_at(256, 512)), np.tile(RGB, 2)).max() <= 1
 
 
 @pytest.mark.parametrize(
@@ -130,4 +184,4 @@ def test_an_ordinary_file_beside_a_hazy_one_stays(tmp_path):
 )
 def test_ground_with_little_contrast_stays_as_it_is(tmp_path, low, high):
     pixels = with_levels(low, high)
-    assert np.array_equal(open_mosaic([write_raster(tmp_path / "a.tif", pixels)]).read(WINDOW).rgb, pixels)
+    assert np.array_equal(read_alone(tmp_path, pixels).rgb, pixels)

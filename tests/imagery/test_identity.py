@@ -43,20 +43,27 @@ def test_a_url_changes_with_its_file_and_its_query_but_not_its_signature(naip, t
         "X-Amz-Date=1&X-Amz-Credential=a&X-Amz-Signature=x",
         "Expires=1&Signature=x&Key-Pair-Id=k",
         "token=x",
+        "__token__=x&exp=1",
     ],
 )
 def test_signatures_of_the_usual_stores(query):
     assert unsigned(f"https://me:pw@host/a.tif?{query}&state=ca") == "https://host/a.tif?state=ca"
 
 
-def test_a_catalogue_item_changes_when_it_is_updated(naip, tmp_path):
+def test_what_only_resembles_part_of_a_signature_is_kept():
+    assert unsigned("https://host/a.tif?st=ca&sr=3857") == "https://host/a.tif?sr=3857&st=ca"
+
+
+def test_a_catalogue_scene_changes_with_its_item_and_with_its_file(naip, tmp_path):
     naip.add(write_raster(tmp_path / "a.tif", RGB))
     recipe = Recipe(bbox=window_at().outline().bounds, sources=naip.settings(tmp_path))
     first = open_imagery(recipe).fingerprint()
     assert open_imagery(recipe).fingerprint() == first
     naip.items[0]["properties"]["updated"] = "2024-01-01T00:00:00Z"
     naip.set(items=naip.items)
-    assert open_imagery(recipe).fingerprint() != first
+    updated = open_imagery(recipe).fingerprint()
+    write_raster(tmp_path / "a.tif", 255 - RGB)
+    assert len({first, updated, open_imagery(recipe).fingerprint()}) == 3
 
 
 @pytest.fixture(params=[0, 1, 3], ids="{} VRTs deep".format)

@@ -274,20 +274,39 @@ def test_older_years_fill_what_the_newest_leaves_out(naip, tile, tmp_path, caplo
     assert "2022 covers only part" in caplog.text
 
 
-def test_storage_that_refuses_us_is_left_alone_for_a_while(naip, tile, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("route", "status", "message"),
+    [("blob", 403, "403.*refuses access"), ("blob", 503, "503"), ("token", 403, "HTTP 403")],
+)
+def test_a_service_that_refuses_us_is_left_alone_for_a_while(
+    naip, tile, tmp_path, monkeypatch, route, status, message
+):
     for name in "abcdefgh":
         naip.add(tile, item_id=name)
     mosaic = stream(naip, tmp_path)
-    naip.set(token_uses=0)
+    naip.fail(route, *[status] * 200)
+    mosaic.fingerprint()
     for image in mosaic.images * 20:
-        with pytest.raises(SourceError, match=r"403.*refuses access"):
+        with pytest.raises(SourceError, match=message):
             mosaic.read(block(0, 0), image=image)
-    assert len(naip.requests("token")) <= 10
-    assert len(naip.requests("blob")) <= 30
-    naip.set(token_uses=None)
+    assert len(naip.requests("token")) <= 12
+    assert len(naip.requests("blob")) <= 40
+    naip.fail(route)
     later = time.monotonic() + breaker.PAUSE_S
     monkeypatch.setattr(breaker, "time", SimpleNamespace(monotonic=lambda: later))
     assert mosaic.read(block(0, 0)).valid.all()
+
+
+def test_forbidden_scenes_do_not_keep_the_next_from_being_read(naip, tile, tmp_path):
+    for name in "abcde":
+        naip.add(tile, item_id=name)
+    mosaic = stream(naip, tmp_path)
+    naip.fail("blob", *[403] * 200)
+    for image in mosaic.images[:-1]:
+        with pytest.raises(SourceError, match="403"):
+            mosaic.read(block(0, 0), image=image)
+    naip.fail("blob")
+    assert mosaic.read(block(0, 0), image=mosaic.images[-1]).valid.all()
 
 
 def test_one_missing_scene_does_not_pause_the_others(naip, tile, tmp_path):
@@ -305,18 +324,8 @@ def test_one_missing_scene_does_not_pause_the_others(naip, tile, tmp_path):
 def test_one_setting_makes_both_clients_trust_a_certificate(tile, tmp_path, monkeypatch):
     certificate, key = tmp_path / "proxy.pem", tmp_path / "proxy.key"
     names = ["-subj", "/CN=127.0.0.1", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-keyout",
-        key,
-        "-out",
-        certificate,
-    ]
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    names += ["-keyout", key, "-out", certificate]
     subprocess.run([*command, *names], check=True, capture_output=True)
     for name in ("CURL_CA_BUNDLE", "GDAL_CURL_CA_BUNDLE"):
         monkeypatch.delenv(name, raising=False)
