@@ -1,6 +1,7 @@
 """Unpacks zip, gzip and bzip2 files to a temporary folder, within a limit on size.
 
-GDAL's /vsizip/ and /vsigzip/ do not serve here: osmium and Arrow read real files, and GDAL has no bzip2.
+GDAL's /vsizip/ and /vsigzip/ do not serve here: osmium and Arrow read real files, GDAL has no bzip2, and it
+reads half of a truncated gzip file without an error.
 """
 
 import bz2

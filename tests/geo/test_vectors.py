@@ -47,6 +47,7 @@ SAVED = {
     "no spaces": json.dumps(DOCUMENT, separators=(",", ":")).encode(),
     "one feature": FEATURE.encode(),
     "a sequence": f"\x1e{FEATURE}\n".encode(),
+    "a list": f"[{FEATURE}]".encode(),
     "gzip": gzip.compress(TEXT.encode("utf-16")),
 }
 
@@ -56,6 +57,25 @@ def test_geojson_however_it_was_saved(tmp_path, saved):
     (record,) = records(tmp_path, SAVED[saved])
     assert record.geometry.equals(lonlat(HOUSE))
     assert record.attributes == {"name": "Café [{“Été”"}
+
+
+SEQUENCES = {
+    "lines": f"{FEATURE}\n" * 3,
+    "CR": f"{FEATURE}\r" * 3,
+    "RFC 8142": f"\x1e{FEATURE}\n" * 3,
+    "commas": f"{FEATURE},\n" * 3,
+    "country codes": f"USA\t{FEATURE}\n" * 3,
+    "sorted keys, indented": json.dumps(DOCUMENT["features"][0], sort_keys=True, indent=1) * 3,
+    "bare geometries": f"{json.dumps(DOCUMENT['features'][0]['geometry'])}\n" * 3,
+}
+
+
+@pytest.mark.parametrize("chunk_bytes", [50, 1 << 20])
+@pytest.mark.parametrize("saved", SEQUENCES)
+def test_no_feature_of_a_sequence_is_lost(tmp_path, monkeypatch, saved, chunk_bytes):
+    monkeypatch.setattr(json_files, "_CHUNK_BYTES", chunk_bytes)
+    found = records(tmp_path, SEQUENCES[saved].encode())
+    assert [record.geometry.equals(lonlat(HOUSE)) for record in found] == [True] * 3
 
 
 def test_an_empty_collection_has_no_records(tmp_path):
@@ -73,8 +93,11 @@ def test_an_empty_collection_has_no_records(tmp_path):
         (TEXT.replace('"Feature"', '"Feture"').encode(), 'lacks "type": "Feature" in 1'),
         (b"PK\x03\x04 and no more", "cannot be unpacked"),
         (gzip.compress(TEXT.encode())[:-12], "cannot be unpacked"),
+        (TEXT.encode() * 2, "not all are single features"),
+        (f"{FEATURE}\n{FEATURE[20:]}\n{FEATURE}".encode(), "never opened"),
+        (f"{FEATURE}\n{FEATURE.replace(':', '=', 2)}\n{FEATURE}".encode(), 'lacks "type": "Feature" in 1'),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, data, cause):
     with pytest.raises(InputError, match=rf"a\.geojson.*{cause}"):
