@@ -40,6 +40,8 @@ class Block:
     found: BlockFeatures
     reference: BlockFeatures
     coverage: list[CoveragePolygon]
+    # The ground that the reference covers, in metres, or None if that is unknown.
+    reference_ground: Geometry | None
 
     @cached_property
     def interior(self) -> Geometry:
@@ -58,7 +60,13 @@ class Block:
         return OnlyInReference(reference, self.coverage[nearest])
 
 
-def blocks(kind: Kind, found: FeatureFile, reference: FeatureFile, coverage: Coverage) -> Iterator[Block]:
+def blocks(
+    kind: Kind,
+    found: FeatureFile,
+    reference: FeatureFile,
+    coverage: Coverage,
+    reference_coverage: Coverage | None,
+) -> Iterator[Block]:
     """From north to south. A feature is owned by the block that holds the north-west corner of its box."""
     extents: dict[tuple[int, int], Bounds] = {}
     for file in (found, reference):
@@ -71,7 +79,13 @@ def blocks(kind: Kind, found: FeatureFile, reference: FeatureFile, coverage: Cov
         bounds, crs = widen(extents[key], _CONTEXT_M), utm_crs(zone_of(key[1] * _BLOCK_DEG))
         mapped = [polygon for polygon in coverage.near(bounds) if polygon.status == "mapped"]
         ours, theirs = (_block_features(file.near(bounds, kind), key, crs) for file in (found, reference))
-        yield Block(crs, ours, theirs, mapped)
+        yield Block(
+            crs,
+            ours,
+            theirs,
+            mapped,
+            _ground_m(reference_coverage, bounds, crs) if reference_coverage else None,
+        )
 
 
 def widen(bounds: Bounds, metres: float) -> Bounds:
@@ -83,6 +97,16 @@ def widen(bounds: Bounds, metres: float) -> Bounds:
 
 def to_metres(shapes: Sequence[Feature] | Sequence[CoveragePolygon], crs: str) -> Geometries:
     return reproject(np.array([shape.geometry for shape in shapes], dtype=object), LONLAT, crs)
+
+
+def _ground_m(coverage: Coverage, bounds: Bounds, crs: str) -> Geometry:
+    polygons = [polygon.geometry for polygon in coverage.near(bounds) if polygon.status == "mapped"]
+    # Clipped first, because the box of a whole extract can reach far outside the UTM zone.
+    clipped = shapely.intersection(shapely.make_valid(np.array(polygons, dtype=object)), shapely.box(*bounds))
+    metres = reproject(shapely.segmentize(clipped, _BLOCK_DEG / 2), LONLAT, crs)
+    ground = shapely.union_all(shapely.buffer(metres, _SEAM_M, join_style="mitre"))
+    shapely.prepare(ground)
+    return ground
 
 
 def _owner(bounds: Bounds) -> tuple[int, int]:

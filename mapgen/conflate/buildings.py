@@ -10,10 +10,11 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
+from shapely import Geometry
 
 from mapgen.conflate.blocks import MAX_SHIFT_M, Block, Geometries
 from mapgen.conflate.lines import Floats
-from mapgen.conflate.matches import InBoth, Match, OnlyInMap
+from mapgen.conflate.matches import InBoth, Match, NotCompared, OnlyInMap
 
 _NEIGHBOURS = 9
 _NEIGHBOUR_RANGE_M = 80.0
@@ -26,17 +27,22 @@ def match_block_buildings(block: Block, *, min_missing_m2: float) -> Iterator[Ma
     """Match the buildings that the block owns: first the map's, then those that only the reference has."""
     partner, confirmed = _pair(block)
     for index in np.flatnonzero(block.found.owned):
-        feature = block.found.features[index]
-        yield (
-            InBoth(feature, block.reference.features[partner[index]])
-            if partner[index] >= 0
-            else OnlyInMap(feature)
-        )
+        feature, roof = block.found.features[index], block.found.metres[index]
+        if partner[index] >= 0:
+            yield InBoth(feature, block.reference.features[partner[index]])
+        elif block.reference_ground is None or _is_mostly_on(roof, block.reference_ground):
+            yield OnlyInMap(feature)
+        else:
+            yield NotCompared(feature)
     for index in np.flatnonzero(block.reference.owned & ~confirmed):
         feature, outline = block.reference.features[index], block.reference.metres[index]
         if (outline & block.interior).area >= max(outline.area / 2, min_missing_m2):
             measured = replace(feature, properties=feature.properties | {"area_m2": round(outline.area, 1)})
             yield block.only_in_reference(measured, outline)
+
+
+def _is_mostly_on(polygon: Geometry, ground: Geometry) -> bool:
+    return bool(ground.intersects(polygon) and (polygon & ground).area >= polygon.area / 2)
 
 
 def _pair(block: Block) -> tuple[Indices, NDArray[np.bool_]]:

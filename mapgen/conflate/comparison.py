@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 
 import shapely
 
-from mapgen.conflate.matches import InBoth, Match, OnlyInReference
+from mapgen.conflate.matches import InBoth, Match, OnlyInMap, OnlyInReference
 from mapgen.conflate.matching import match_buildings, match_roads
 from mapgen.conflate.roads import is_one_way
 from mapgen.geo import KINDS, Feature, Kind, Value
@@ -31,14 +31,23 @@ class Comparison:
     kinds: tuple[Kind, ...]  # the classes that were compared
     is_osm: bool  # whether the reference is OpenStreetMap
     credits_osm: bool  # whether any result holds its data, also from an earlier comparison
+    # Where the reference seems to cover only part of the map: how many new features lie beyond it.
+    beyond_reference: dict[Kind, int] = field(default_factory=dict)
 
 
 def compare_features(
-    found: FeatureFile, reference: FeatureFile, coverage: Coverage, folder: Path, *, is_extract: bool = False
+    found: FeatureFile,
+    reference: FeatureFile,
+    coverage: Coverage,
+    folder: Path,
+    *,
+    is_extract: bool = False,
+    reference_coverage: Coverage | None = None,
 ) -> Comparison:
     """Compare block by block, keeping the results in `folder`.
 
     `is_extract` says that the reference was read from OSM's own formats, which hold both classes.
+    Outside `reference_coverage`, a feature that the reference lacks has no status instead of `new`.
     """
     is_osm = any(is_from_osm(feature) for kind in KINDS for feature in islice(reference.read(kind), 100))
     # Where an extract has no buildings, every building is new. A layer of roads says nothing about them.
@@ -46,7 +55,9 @@ def compare_features(
     kinds = KINDS if is_extract or not present else present
 
     results = chain.from_iterable(
-        map(_with_status, _matches(kind, found, reference, coverage)) if kind in kinds else found.read(kind)
+        map(_with_status, _matches(kind, found, reference, coverage, reference_coverage))
+        if kind in kinds
+        else found.read(kind)
         for kind in KINDS
     )
     both = FeatureFile.write(folder / "results.sqlite", results)
@@ -60,13 +71,26 @@ def is_from_osm(feature: Feature) -> bool:
     return _OSM_ID.fullmatch(str(feature.properties.get("osm_id"))) is not None
 
 
-def _matches(kind: Kind, found: FeatureFile, reference: FeatureFile, coverage: Coverage) -> Iterator[Match]:
+def _matches(
+    kind: Kind,
+    found: FeatureFile,
+    reference: FeatureFile,
+    coverage: Coverage,
+    reference_coverage: Coverage | None,
+) -> Iterator[Match]:
     if kind == "building":
-        return match_buildings(found, reference, coverage, min_missing_m2=_MIN_UNCONFIRMED_M2)
+        return match_buildings(
+            found,
+            reference,
+            coverage,
+            reference_coverage=reference_coverage,
+            min_missing_m2=_MIN_UNCONFIRMED_M2,
+        )
     return match_roads(
         found,
         reference,
         coverage,
+        reference_coverage=reference_coverage,
         separate_levels=True,
         is_expected=lambda road: not road.properties.get("optional"),
     )
@@ -78,7 +102,7 @@ def _with_status(match: Match) -> Feature:
     if isinstance(match, InBoth):
         return _mapped(match)
     fields: dict[str, Value] = {
-        "osm_status": NEW,
+        "osm_status": NEW if isinstance(match, OnlyInMap) else None,
         "osm_id": None,
         **dict.fromkeys(TAG_FIELDS[match.feature.kind]),
     }

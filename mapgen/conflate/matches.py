@@ -37,4 +37,11 @@ class OnlyInReference:
     coverage: CoveragePolygon  # names the image in which the map does not have it
 
 
-Match = InBoth | OnlyInMap | OnlyInReference
+@dataclass(frozen=True)
+class NotCompared:
+    """A feature of the map on ground that the reference is known not to cover."""
+
+    feature: Feature
+
+
+Match = InBoth | OnlyInMap | OnlyInReference | NotCompared

@@ -1,4 +1,8 @@
-"""Matching a whole map with a whole reference, one block at a time."""
+"""Matching a whole map with a whole reference, one block at a time.
+
+`coverage` is the ground that the map covers, and `reference_coverage` that of the reference, if it is known.
+A feature counts as lacking from the other set only on ground that this set covers.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -13,13 +17,18 @@ from mapgen.store.features import FeatureFile
 
 
 def match_buildings(
-    found: FeatureFile, reference: FeatureFile, coverage: Coverage, *, min_missing_m2: float = 0.0
+    found: FeatureFile,
+    reference: FeatureFile,
+    coverage: Coverage,
+    *,
+    reference_coverage: Coverage | None = None,
+    min_missing_m2: float = 0.0,
 ) -> Iterator[Match]:
     """A match for each building of `found`, and for each that only the reference has within `coverage`.
 
     One of the latter is left out if less than `min_missing_m2` of it lies within the coverage.
     """
-    for block in blocks("building", found, reference, coverage):
+    for block in blocks("building", found, reference, coverage, reference_coverage):
         yield from match_block_buildings(block, min_missing_m2=min_missing_m2)
 
 
@@ -28,6 +37,7 @@ def match_roads(
     reference: FeatureFile,
     coverage: Coverage,
     *,
+    reference_coverage: Coverage | None = None,
     separate_levels: bool = False,
     is_expected: Callable[[Feature], bool] = lambda _: True,
 ) -> Iterator[Match]:
@@ -38,5 +48,5 @@ def match_roads(
     A road of the reference for which `is_expected` is false can be matched, but is never reported as missing.
     """
     detours = find_detours(found, reference) if separate_levels else {}
-    for block in blocks("road", found, reference, coverage):
+    for block in blocks("road", found, reference, coverage, reference_coverage):
         yield from match_block_roads(block, detours, is_expected=is_expected)

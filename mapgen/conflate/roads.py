@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
+from shapely import Geometry
 
 from mapgen.conflate.blocks import Block, BlockFeatures
 from mapgen.conflate.bridges import Detours, take_detours
 from mapgen.conflate.lines import Floats, MeasuredLine, node_id, unit
-from mapgen.conflate.matches import InBoth, Match, OnlyInMap
+from mapgen.conflate.matches import InBoth, Match, NotCompared, OnlyInMap
 from mapgen.geo import Feature
 from mapgen.labels.tags import is_yes
 
@@ -20,6 +22,8 @@ _REACH_M = 8.0  # allows for a diagonal shift of the reference, plus a centrelin
 _WIDEST_REACH_M = 12.0
 _MIN_COSINE = 0.75  # so that a side street does not match the road that it starts from
 _MIN_STRETCH_M = 15.0  # a shorter mismatch is usually a corner that one of the lines cuts
+
+_Outcome = Literal["matched", "unmatched", "not_covered"]
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,7 @@ def match_block_roads(
     ours, theirs = _RoadSegments(block.found), _RoadSegments(block.reference)
     for index in np.flatnonzero(block.found.owned):
         road, line = take_detours(block.found.features[index], block.found.metres[index], detours, block.crs)
-        yield from _split(road, line, theirs.beside(line), block.reference.features)
+        yield from _split(road, line, theirs.beside(line), block)
     for index in np.flatnonzero(block.reference.owned):
         road = block.reference.features[index]
         if is_expected(road):
@@ -87,31 +91,47 @@ def match_block_roads(
             yield from _missing(road, line, ours.beside(line, min_reach_m=_reach_m(road)), block)
 
 
-def _split(road: Feature, line: MeasuredLine, samples: _Samples, reference: list[Feature]) -> Iterator[Match]:
+def _split(road: Feature, line: MeasuredLine, samples: _Samples, block: Block) -> Iterator[Match]:
     stretches = _stretches(samples.partner >= 0, line.length_m)
     if line.length_m < _MIN_STRETCH_M and samples.near.all() and samples.partner.max() >= 0:
         stretches = [(0.0, line.length_m, True)]  # a link inside a junction can have any direction
-    for number, (start_m, end_m, matched) in enumerate(stretches, start=1):
+    classified = list(_classify(stretches, samples, block.reference_ground))
+    for number, (start_m, end_m, outcome) in enumerate(classified, start=1):
         piece, properties = line.between(start_m, end_m), dict(road.properties)
-        if len(stretches) > 1:
+        if len(classified) > 1:
             properties |= {"id": f"{properties['id']}-{number}", "length_m": round(piece.length_m, 1)}
         if number > 1:
             properties["from_node"] = node_id(piece.lonlat[0])
-        if number < len(stretches):
+        if number < len(classified):
             properties["to_node"] = node_id(piece.lonlat[-1])
         stretch = Feature("road", shapely.linestrings(piece.lonlat), properties)
-        if not matched:
-            yield OnlyInMap(stretch)
+        if outcome != "matched":
+            yield OnlyInMap(stretch) if outcome == "unmatched" else NotCompared(stretch)
             continue
         inside = (samples.stations_m > start_m) & (samples.stations_m < end_m) & (samples.partner >= 0)
         partner = int(np.bincount(samples.partner[inside]).argmax())
         shared = inside & (samples.partner == partner)
         yield InBoth(
             stretch,
-            reference[partner],
+            block.reference.features[partner],
             opposed=bool(samples.forward[shared].mean() < 0.5),
             divided=bool(samples.both_ways[shared].mean() > 0.5),
         )
+
+
+def _classify(
+    stretches: list[tuple[float, float, bool]], samples: _Samples, reference_ground: Geometry | None
+) -> Iterator[tuple[float, float, _Outcome]]:
+    """Split the unmatched stretches again where they leave the ground that the reference covers."""
+    for start_m, end_m, matched in stretches:
+        xy = samples.xy[(samples.stations_m >= start_m) & (samples.stations_m <= end_m)]
+        if matched or reference_ground is None:
+            yield start_m, end_m, "matched" if matched else "unmatched"
+            continue
+        for from_m, to_m, covered in _stretches(
+            shapely.contains_xy(reference_ground, *xy.T), end_m - start_m
+        ):
+            yield start_m + from_m, start_m + to_m, "unmatched" if covered else "not_covered"
 
 
 def _missing(road: Feature, line: MeasuredLine, samples: _Samples, block: Block) -> Iterator[Match]:

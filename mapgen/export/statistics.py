@@ -38,6 +38,8 @@ class MapStatistics:
         size_field = "area_m2" if kind == "building" else "length_m"
         for feature in features:
             status, size = feature.properties.get("osm_status"), feature.properties.get(size_field)
+            if status is None and "osm_status" in feature.properties:
+                status = "not_compared"
             for group in ("unconfirmed",) if status == "unconfirmed" else ("all", status):
                 if isinstance(group, str):
                     self._counts[kind, group] += 1

@@ -13,20 +13,22 @@ from pydantic import ValidationError
 
 from mapgen.config.labels import LabelRules
 from mapgen.config.outputs import OutputSettings
-from mapgen.conflate.comparison import Comparison, compare_features, is_from_osm
+from mapgen.conflate.comparison import Comparison, is_from_osm
 from mapgen.errors import InputError, MapgenError
 from mapgen.geo import KINDS, Kind
+from mapgen.geo.vectors import split_spec
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.labels.read import read_labels, require_labels
 from mapgen.pipeline.folder import claim_folder
 from mapgen.pipeline.outputs import rewrite_outputs
+from mapgen.pipeline.reference import compare_with_files
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.folder import MapFolder
 from mapgen.store.lock import WORK
 from mapgen.store.run import MapRecord, RunRecord, read_run
-from mapgen.store.schema import PLURAL, REPORT_FILE
+from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, REPORT_FILE, RUN_FILE
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,8 @@ class CompareResult:
         lines = []
         for kind in self.kinds:
             totals = {status: self.record.total(kind, status) for status in ("mapped", "new", "unconfirmed")}
+            if (outside := self.record.total(kind, "not_compared")).count:
+                totals["not compared"] = outside
             parts = (
                 f"{total.count:,} {status}"
                 if kind == "building"
@@ -58,7 +62,7 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
     A class that the reference lacks keeps any earlier comparison, so footprints and centrelines can come
     from two files.
     """
-    folder, spec, started = Path(folder), str(reference), time.monotonic()
+    folder, spec, started = Path(folder), _reference_spec(reference), time.monotonic()
     read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
     with claim_folder(folder), tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
         record, work, stored = read_run(folder), Path(scratch), MapFolder(folder)
@@ -76,9 +80,13 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
 
         earlier = tuple(record.map.references)
         found = FeatureFile.write(work / "found.sqlite", stored.as_found(compared=earlier))
-        comparison = compare_features(found, labels.features, coverage, work, is_extract=labels.is_extract)
+        comparison = compare_with_files(
+            found, labels.features, coverage, work, specs=[spec], is_extract=labels.is_extract
+        )
         kinds = comparison.kinds
         record.map.references |= dict.fromkeys(kinds, Path(spec).name)
+        kept = {kind: count for kind, count in record.map.beyond_reference.items() if kind not in kinds}
+        record.map.beyond_reference = kept | comparison.beyond_reference
         record.timings_s["comparing"] = round(time.monotonic() - started, 3)
         record = rewrite_outputs(
             folder,
@@ -90,6 +98,14 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
             settings=settings,
         )
     return CompareResult(folder, folder / REPORT_FILE, cast(MapRecord, record.map), kinds)
+
+
+def _reference_spec(reference: str | Path) -> str:
+    """The folder of a map stands for its GeoPackage. Its other files repeat that, or are not the map."""
+    path, layer = split_spec(reference)
+    if not (path / RUN_FILE).is_file():
+        return str(reference)
+    return str(path / GEOPACKAGE_FILE) + (f":{layer}" if layer else "")
 
 
 def _settings(record: RunRecord, folder: Path) -> tuple[LabelRules, OutputSettings]:

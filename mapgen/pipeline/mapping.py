@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 from mapgen.batch.job import CellJob
 from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
-from mapgen.conflate.comparison import compare_features
 from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.memory import release_freed_memory
 from mapgen.model.folder import Model
 from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
+from mapgen.pipeline.reference import compare_with_files
 from mapgen.progress import timed
 from mapgen.report.summary import TrainingSummary
 from mapgen.stitch.sweep import stitch_results
@@ -76,8 +76,8 @@ def map_imagery(
     comparison = None
     if labels is not None:
         with timed(timings, "comparing"):
-            comparison = compare_features(
-                found, labels.features, coverage, work, is_extract=labels.is_extract
+            comparison = compare_with_files(
+                found, labels.features, coverage, work, specs=recipe.osm, is_extract=labels.is_extract
             )
 
     skipped = labels.skipped if labels else None
@@ -110,7 +110,7 @@ def map_imagery(
 
 
 def _refuse_if_all_failed(job: CellJob, coverage: Coverage) -> None:
-    if job.failures and not any(patch.status == "mapped" for patch in coverage.read()):
+    if job.failures and not any(polygon.status == "mapped" for polygon in coverage.read()):
         cell, error = min(job.failures.items())
         raise SourceError(
             f"No ground could be mapped, so no map was written or replaced. Cell {cell.key}: {redact(error)}"

@@ -63,6 +63,7 @@ def write_outputs(
     record.map = record.map or MapRecord()
     record.map.images = [_describe(image) for image in mosaic.images]
     record.map.references = dict.fromkeys(comparison.kinds if comparison else (), _reference_name(record))
+    record.map.beyond_reference = comparison.beyond_reference if comparison else {}
     record.training = training.record if training else None
     with staged(out, MAP_FILES, patterns=[BASEMAP_FILES]) as folder:
         wanted = mosaic.area or mosaic.footprint

@@ -57,6 +57,9 @@ def rules_for(layer: OutputLayer) -> tuple[StyleRule, ...]:
         return (StyleRule(kind.capitalize(), COLOURS[kind], is_line),)
     return (
         StyleRule("New: missing from the reference", COLOURS["new"], is_line, "\"osm_status\" = 'new'"),
+        StyleRule(
+            "Outside the reference's coverage", COLOURS[kind], is_line, '"osm_status" IS NULL', dashed=True
+        ),
         StyleRule("Already mapped", COLOURS[kind], is_line, "ELSE"),
     )
 

@@ -76,10 +76,12 @@ class MapRecord(BaseModel):
     basemap: list[BasemapLayer] = []
     area_km2: float = 0.0
     bounds: Bounds | None = None
-    # By class, then "all" and each status.
+    # By class, then "all", each status, and "not_compared" for ground that the reference does not cover.
     totals: dict[Kind, dict[str, Totals]] = {}
     # The name of the layer that each class was compared with.
     references: dict[Kind, str] = {}
+    # Where that layer seems to cover only part of the map: how many new features lie beyond it.
+    beyond_reference: dict[Kind, int] = {}
 
     def total(self, kind: Kind, status: str = "all") -> Totals:
         return self.totals.get(kind, {}).get(status, Totals())

@@ -5,6 +5,7 @@ import shapely
 
 from mapgen.conflate.matches import InBoth, OnlyInMap, OnlyInReference
 from mapgen.conflate.matching import match_buildings, match_roads
+from mapgen.conflate.reference_coverage import EstimatedCoverage
 from mapgen.store.coverage import Coverage, CoveragePolygon
 from mapgen.store.features import FeatureFile
 from tests.support.maps import house, lonlat, road
@@ -49,3 +50,9 @@ def test_a_road_is_split_where_the_reference_ends_and_keeps_its_direction(inputs
     assert shared.properties.keys() == extension.properties.keys() == ours.properties.keys()
     assert matches[OnlyInReference].reference.properties["id"] == other.properties["id"]
     assert OnlyInReference not in map(type, match_roads(*files, is_expected=lambda _: False))
+
+
+def test_the_estimated_coverage_leaves_out_the_ground_between_two_towns():
+    estimated = EstimatedCoverage([house(0, 0), house(300, 300), house(10_000, 0), house(10_000, 300)])
+    included = [estimated.includes(house(east, 100).geometry) for east in (-200, 200, 5000, 9800)]
+    assert included == [False, True, False, True]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import shapely
 
+import mapgen
 from mapgen.config.mapping import MappingSettings, VectorSettings
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, OutputError, SourceError
@@ -148,3 +149,10 @@ def test_a_file_name_that_is_not_utf8_does_not_lose_the_map(model, tiles, tmp_pa
     recipe = Recipe(out=tmp_path / "out", imagery=(str(odd),))
     assert map_imagery(recipe, open_mosaic([tiles]), load_model(model)).buildings >= 3
     assert read_run(recipe.out).settings["imagery"][0].endswith("caf\ufffd.tif")
+
+
+def test_an_earlier_map_as_labels_speaks_only_for_its_own_ground(model, tiles, tmp_path):
+    earlier = run(model, tiles / "0.tif", tmp_path / "earlier").folder
+    result = mapgen.predict(tiles, model=model, osm=earlier / "map.gpkg", out=tmp_path / "out")
+    statuses = [feature["properties"]["osm_status"] for feature in read(result.folder, "buildings")]
+    assert (statuses.count("mapped"), statuses.count(None)) == (1, 3)

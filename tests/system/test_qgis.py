@@ -34,8 +34,8 @@ FIELDS = {
     "coverage": ["status", "image_id", "image_date"],
 }
 STYLES = {
-    "buildings": [COLOURS["new"], COLOURS["building"]],
-    "roads": [COLOURS["new"], COLOURS["road"]],
+    "buildings": [COLOURS["new"], COLOURS["building"], COLOURS["building"]],
+    "roads": [COLOURS["new"], COLOURS["road"], COLOURS["road"]],
     "coverage": [COLOURS["reference"], COLOURS["failed"], COLOURS["no_imagery"]],
 }
 SURVEY = """
