@@ -88,12 +88,12 @@ def track(name: str, total: int) -> Iterator[Update]:
     Once the job is cancelled that call raises StoppedError, so save a unit before reporting it.
     """
     monitor = current_monitor()
-    _raise_if_cancelled(monitor)
+    raise_if_cancelled(monitor)
     with monitor.display(name, total) as show:
 
         def update(done: int) -> None:
             show(done)
-            _raise_if_cancelled(monitor)
+            raise_if_cancelled(monitor)
 
         yield update
 
@@ -117,13 +117,13 @@ def on_cancel(request_stop: Callable[[], None]) -> Iterator[None]:
 @contextmanager
 def timed(timings_s: dict[str, float], stage: str) -> Iterator[None]:
     """Record how long a stage takes. A cancelled job does not start it."""
-    _raise_if_cancelled(current_monitor())
+    raise_if_cancelled(current_monitor())
     started = time.monotonic()
     yield
     timings_s[stage] = time.monotonic() - started
 
 
-def _raise_if_cancelled(monitor: Monitor) -> None:
+def raise_if_cancelled(monitor: Monitor) -> None:
     if monitor.cancelled and not monitor.stage_stops_itself:
         raise StoppedError(STOPPED)
 

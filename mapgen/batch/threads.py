@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -13,8 +13,9 @@ from mapgen.batch.retries import attempt_squares, combine
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.backends import set_threads
-from mapgen.inference.mapper import Mapper
+from mapgen.inference.mapper import Mapper, StageClock
 from mapgen.inference.results import CellResult
+from mapgen.progress import current_monitor, raise_if_cancelled
 
 # Batches that wait for each thread, so that none is idle while the caller stitches.
 _AHEAD = 16
@@ -35,28 +36,45 @@ def use_one_core() -> None:
 
 
 def map_on_threads(
-    mapper: Mapper, mosaic: Mosaic, cells: Iterable[Window], *, threads: int | None = None
+    mapper: Mapper,
+    mosaic: Mosaic,
+    cells: Iterable[Window],
+    *,
+    threads: int | None = None,
+    raise_errors: bool = False,
 ) -> Generator[CellResult, None, None]:
-    """Map cells a little ahead of the caller, and yield them in order."""
+    """Map cells a little ahead of the caller, and yield them in order.
+
+    A failure is returned in the cell's result, unless `raise_errors` is set.
+    """
+    work, monitor = _map_squares if raise_errors else attempt_squares, current_monitor()
     on_cpu = mapper.predictor.device_type == "cpu"
     threads = threads or max(available_cores(), 1 if on_cpu else MIN_GPU_THREADS)
     started: deque[tuple[Window, list[Future[CellResult]]]] = deque()
     waiting = 0
 
+    def result_of(part: Future[CellResult]) -> CellResult:
+        raise_if_cancelled(monitor)
+        return part.result()
+
     def oldest() -> CellResult:
         cell, parts = started.popleft()
-        return combine(cell, (part.result() for part in parts))
+        return combine(cell, map(result_of, parts))
 
     with _pool(threads) as pool:
         for cell in cells:
             batches = mapper.batches(mosaic, cell)
-            started.append((cell, [pool.submit(attempt_squares, mapper, mosaic, cell, b) for b in batches]))
+            started.append((cell, [pool.submit(work, mapper, mosaic, cell, b) for b in batches]))
             waiting += len(batches)
             while started and waiting - len(started[0][1]) >= _AHEAD * threads:
                 waiting -= len(started[0][1])
                 yield oldest()
         while started:
             yield oldest()
+
+
+def _map_squares(mapper: Mapper, mosaic: Mosaic, cell: Window, squares: Sequence[Window]) -> CellResult:
+    return CellResult(cell, mapper.map_squares(mosaic, squares, StageClock()))
 
 
 @contextmanager

@@ -22,7 +22,7 @@ class EncodedTile:
         return cls(body, media_type, f'"{hashlib.blake2b(body, digest_size=12).hexdigest()}"')
 
     def reply(self, request: Request) -> Response:
-        # Clients ask again each time, since the same address serves another map after a restart.
+        # Clients ask again each time, since the map behind an address may be replaced.
         headers = {"ETag": self.etag, "Cache-Control": "private, no-cache"}
         # A proxy that compresses the reply marks its tag as weak.
         known = {

@@ -18,11 +18,11 @@ _MEANINGS = {
     401: "The token is missing or wrong.",
     403: "The token is read-only.",
     404: "There is no such tile.",
-    408: "The upload stalled.",
+    408: "The upload stalled, or came too slowly.",
     413: "The upload is beyond a limit.",
     422: "The request cannot be used as it is.",
     502: "The served imagery or map could not be read.",
-    503: "The queue is full. Try again after `Retry-After` seconds.",
+    503: "The queue is full, or the server is stopping. `Retry-After` says when to try again.",
 }
 
 

@@ -37,9 +37,6 @@ class FinishedMap:
             attribution=OSM_CREDIT if OSM_CREDIT in notes else None,
         )
 
-    def version(self) -> object:
-        return self._path.stat().st_mtime_ns if self._path.exists() else None
-
     def needs_inference(self, tile: Tile) -> bool:
         return False
 

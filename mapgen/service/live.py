@@ -3,12 +3,14 @@
 import math
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import shapely
 from cachetools import LRUCache, cached
 from shapely import Geometry
 
+from mapgen.batch.threads import map_on_threads
 from mapgen.geo import KINDS, Feature, Grid, Window, zone_of
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.mapper import Mapper
@@ -51,10 +53,7 @@ class LiveMap:
         )
         self._blocks = LRUCache[Tile, _Block](cache_bytes // 2, _Block.weight)
         self._block = cached(self._blocks, lambda block: block, threading.Lock())(self._map_block)
-        self._cell = cached(LRUCache(cache_bytes // 2, len), lock=threading.Lock())(self._map_cell)
-
-    def version(self) -> object:
-        return None
+        self._cells, self._cells_lock = LRUCache[Window, bytes](cache_bytes // 2, len), threading.Lock()
 
     def needs_inference(self, tile: Tile) -> bool:
         return self._has_imagery_near(tile) and tile.ancestor(_BLOCK_ZOOM) not in self._blocks
@@ -84,7 +83,7 @@ class LiveMap:
         features: list[Feature] = []
         wanted = self._cells_near([ground])
         while missing := wanted - results.keys():
-            results |= {cell: CellResult.decode(self._cell(cell)) for cell in missing}
+            results |= self._results_of(missing)
             order = sorted(results, key=lambda cell: (cell.grid.zone, cell.row, cell.col))
             stitched = stitch_results(self._mapper, self._mosaic, (results[cell] for cell in order))
             features = [feature for feature in stitched if ground.intersects(feature.geometry)]
@@ -92,8 +91,14 @@ class LiveMap:
             wanted = self._cells_near([ground, *shapely.clip_by_rect(crossing, *reach)])
         return _Block(features, shapely.STRtree([feature.geometry for feature in features]))
 
-    def _map_cell(self, cell: Window) -> bytes:
-        return self._mapper.map_cell(self._mosaic, cell).encode()
+    def _results_of(self, cells: set[Window]) -> dict[Window, CellResult]:
+        with self._cells_lock:
+            encoded = {cell: self._cells[cell] for cell in cells if cell in self._cells}
+        for result in map_on_threads(self._mapper, self._mosaic, cells - encoded.keys(), raise_errors=True):
+            encoded[result.cell] = result.encode()
+            with self._cells_lock, suppress(ValueError):  # it is larger than the whole cache
+                self._cells[result.cell] = encoded[result.cell]
+        return {cell: CellResult.decode(data) for cell, data in encoded.items()}
 
     def _cells_near(self, shapes: Sequence[Geometry]) -> set[Window]:
         lonlat = shapely.GeometryCollection(shapes)

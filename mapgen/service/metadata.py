@@ -6,10 +6,12 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from mapgen.config.service import MAX_ZOOM
+from mapgen.config.service import MAX_ZOOM, ServiceSettings
 from mapgen.geo import Bounds
 from mapgen.model.card import ModelCard
+from mapgen.service.content import Content
 from mapgen.service.encoding import TILE_COLOURS
+from mapgen.service.error_replies import error_responses
 from mapgen.service.source import MapInfo
 from mapgen.service.state import Service
 from mapgen.store.schema import FOUND_FIELDS, PLURAL
@@ -28,6 +30,8 @@ class Extras(BaseModel):
     """What TileJSON has no key for."""
 
     source: Literal["live", "finished", "none"]
+    # Changes when the map or its imagery is replaced.
+    version: str
     compared: bool
     colours: dict[str, str]
     max_tile_features: int
@@ -55,22 +59,23 @@ class TileJson(BaseModel):
 def metadata_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["about"])
 
-    @router.get("/tilejson.json")
+    @router.get("/tilejson.json", responses=error_responses(502))
     async def tilejson(request: Request, response: Response) -> TileJson:
         """What a map client needs to add the tiles. Its addresses carry the tile token, if there is one."""
         response.headers["Cache-Control"] = "private, no-cache"
-        return _tilejson(service, service.settings.public_url or str(request.base_url).rstrip("/"))
+        base_url = service.settings.public_url or str(request.base_url).rstrip("/")
+        return _tilejson(await service.content.current(), service.settings, base_url)
 
-    @router.get("/model")
+    @router.get("/model", responses=error_responses(502))
     async def model() -> ModelCard:
         """The model that maps uploads and live tiles."""
-        return service.card
+        return (await service.content.current()).model.card
 
     return router
 
 
-def _tilejson(service: Service, base_url: str) -> TileJson:
-    info, settings = service.map.info if service.map else _NO_MAP, service.settings
+def _tilejson(content: Content, settings: ServiceSettings, base_url: str) -> TileJson:
+    info = content.map.info if content.map else _NO_MAP
     query = f"?{urlencode({'token': settings.tile_token.get_secret_value()})}" if settings.tile_token else ""
 
     def address(route: str, suffix: str) -> str:
@@ -94,12 +99,13 @@ def _tilejson(service: Service, base_url: str) -> TileJson:
         vector_layers=layers,
         mapgen=Extras(
             source=info.source,
+            version=content.version,
             compared=info.compared,
             colours=TILE_COLOURS,
             max_tile_features=settings.max_tile_features,
             geojson=address("tiles", "geojson"),
             overlay=address("tiles", "png"),
-            imagery=address("imagery", "png") if service.imagery else None,
-            imagery_minzoom=settings.imagery_min_zoom if service.imagery else None,
+            imagery=address("imagery", "png") if content.imagery else None,
+            imagery_minzoom=settings.imagery_min_zoom if content.imagery else None,
         ),
     )

@@ -1,4 +1,4 @@
-"""`mapgen serve`: the socket, the server and its shutdown."""
+"""`mapgen serve`: the socket, and serving on it until a signal comes."""
 
 import errno
 import ipaddress
@@ -7,8 +7,6 @@ import os
 import socket
 from functools import partial
 from pathlib import Path
-
-import uvicorn
 
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import PREFIX, read_service_settings
@@ -38,15 +36,13 @@ def serve_map(
         )
     with _listen(family, address, port) as listener:
         # These load torch, which a refusal above need not wait for.
-        from mapgen.service.app import create_app
+        from mapgen.batch.threads import use_one_core
+        from mapgen.service.http_server import HttpServer
         from mapgen.service.state import open_service
 
         keep_freed_memory()
-        app = create_app(open_service(folder, recipe, settings))
-        # uvicorn's access log would show the tile token, so monitoring.py keeps its own.
-        server = uvicorn.Server(
-            uvicorn.Config(app, log_config=None, log_level="warning", access_log=False, ws="none")
-        )
+        use_one_core()
+        server = HttpServer(open_service(folder, recipe, settings))
         # uvicorn raises a signal again once it has shut down, which would make a clean stop look like a kill.
         with on_stop_signals(server.handle_exit), on_cancel(partial(setattr, server, "should_exit", True)):
             shown = f"[{address}]" if family == socket.AF_INET6 else address

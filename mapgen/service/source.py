@@ -22,9 +22,6 @@ class MapInfo:
 class MapSource(Protocol):
     info: MapInfo
 
-    def version(self) -> object:
-        """Changes when tiles made earlier are out of date."""
-
     def needs_inference(self, tile: Tile) -> bool: ...
 
     def features(self, tile: Tile, *, limit: int) -> tuple[list[Feature], bool]:

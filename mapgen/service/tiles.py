@@ -20,7 +20,8 @@ from mapgen.service.xyz import Tile
 def tile_routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["tiles"])
     most = service.settings.max_tile_features
-    map_tile = Depends(_tile_from(service.map.info.min_zoom if service.map else 0))
+    source = service.content.latest.map
+    map_tile = Depends(_tile_from(source.info.min_zoom if source else 0))
     picture_tile = Depends(_tile_from(service.settings.imagery_min_zoom))
 
     @router.get("/tiles/{z}/{x}/{y}.geojson", **_tile_responses(GEOJSON_TYPE, FEATURE_COLLECTION))
@@ -64,12 +65,13 @@ def tile_routes(service: Service) -> APIRouter:
     @router.get("/imagery/{z}/{x}/{y}.png", **_tile_responses(PNG_TYPE))
     async def imagery(request: Request, tile: Annotated[Tile, picture_tile]) -> Response:
         """The served imagery, transparent where there is none."""
-        if (mosaic := service.imagery) is None:
+        content = await service.content.current()
+        if (mosaic := content.imagery) is None:
             raise HTTPException(404, "No imagery is served. Start the service with --imagery or --bbox.")
         return await _cached(
             service,
             request,
-            tile,
+            (tile, content.version),
             service.drawing,
             lambda: EncodedTile.of(imagery_tile(mosaic, tile), PNG_TYPE),
         )
@@ -106,10 +108,11 @@ async def _map_tile(
     limit: int,
     encode: Callable[[list[Feature], bool], EncodedTile],
 ) -> Response:
-    if (source := service.map) is None:
+    content = await service.content.current()
+    if (source := content.map) is None:
         raise HTTPException(404, "No map is served. Start the service with an output folder or --imagery.")
     queue = service.inference if source.needs_inference(tile) else service.drawing
-    key = tile, form, limit, source.version()
+    key = tile, form, limit, content.version
     return await _cached(service, request, key, queue, lambda: encode(*source.features(tile, limit=limit)))
 
 

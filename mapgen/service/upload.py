@@ -1,26 +1,24 @@
 """`POST /v1/predict`. An upload is pixels and nothing else, and is measured before it is decoded."""
 
-import asyncio
 import os
 import re
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from starlette.datastructures import UploadFile
-from starlette.types import Message, Receive
 
-from mapgen.config.service import ServiceSettings
-from mapgen.errors import InputError, LimitError, SourceError
+from mapgen.batch.threads import map_on_threads
+from mapgen.errors import InputError, LimitError, MapgenError, SourceError
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.model.card import ModelCard
 from mapgen.service.encoding import GEOJSON_TYPE, feature_collection
 from mapgen.service.error_replies import error_responses
 from mapgen.service.schemas import FEATURE_COLLECTION, UPLOAD_FORM
 from mapgen.service.state import Service
-from mapgen.stitch.sweep import map_mosaic
+from mapgen.stitch.sweep import stitch_results
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # A file may have this many times the pixels that it may have after resampling: 15 cm against 60 cm.
@@ -43,44 +41,27 @@ def upload_routes(service: Service) -> APIRouter:
     )
     async def predict(request: Request) -> Response:
         """The buildings and roads of a GeoTIFF, as `mapgen predict` writes them."""
-        bounded = Request(request.scope, _bounded(request, service.settings))
+        service.receiver.check_size(int(request.headers.get("Content-Length", 0)))
+        with suppress(MapgenError):  # an upload needs no served file, and the last model will do
+            await service.content.current()
+        if service.uploads.is_full:
+            await service.receiver.displace_slowest()
         with service.uploads.reserve():
-            async with bounded.form(max_files=1, max_fields=16) as form:
+            form = await service.receiver.read_form(request)
+            try:
                 upload = form.get("image")
                 if not isinstance(upload, UploadFile):
                     raise HTTPException(422, "Send a GeoTIFF as a file in the multipart field `image`.")
                 body = await service.uploads.run(request, lambda: _map_upload(service, upload))
+            finally:
+                await form.close()
         return Response(body, media_type=GEOJSON_TYPE)
 
     return router
 
 
-def _bounded(request: Request, settings: ServiceSettings) -> Receive:
-    """The body, unless it is too long or stalls, and so would hold its place in the queue for ever."""
-    received = 0
-
-    def check(size: int) -> None:
-        if size > settings.max_upload_mb * 10**6:
-            detail = f"The upload is over {settings.max_upload_mb:g} MB, the limit. Cut it into tiles."
-            raise HTTPException(413, detail)
-
-    async def receive() -> Message:
-        nonlocal received
-        try:
-            message = await asyncio.wait_for(request.receive(), settings.upload_idle_s)
-        except TimeoutError:
-            detail = f"The upload stalled for {settings.upload_idle_s:g} s. Send it again."
-            raise HTTPException(408, detail, {"Connection": "close"}) from None
-        received += len(message.get("body", b""))
-        check(received)
-        return message
-
-    check(int(request.headers.get("Content-Length", 0)))
-    return receive
-
-
 def _map_upload(service: Service, upload: UploadFile) -> bytes:
-    name = _file_name(upload.filename)
+    name, mapper = _file_name(upload.filename), service.content.latest.mapper
     if upload.file.read(4) not in _TIFF_SIGNATURES:
         raise HTTPException(422, f"{name} is not a GeoTIFF. Convert it with `gdal_translate -of GTiff`.")
     upload.file.seek(0)
@@ -90,8 +71,13 @@ def _map_upload(service: Service, upload: UploadFile) -> bytes:
             shutil.copyfileobj(upload.file, file)
         try:
             with closing(open_mosaic([path], bands=service.bands, drivers=["GTiff"])) as mosaic:
-                _check_pixels(mosaic, service.card, name=name, max_mpx=service.settings.max_upload_mpx)
-                return feature_collection(map_mosaic(service.mapper, mosaic))
+                _check_pixels(
+                    mosaic, mapper.predictor.card, name=name, max_mpx=service.settings.max_upload_mpx
+                )
+                with closing(
+                    map_on_threads(mapper, mosaic, mapper.cells(mosaic), raise_errors=True)
+                ) as cells:
+                    return feature_collection(stitch_results(mapper, mosaic, cells))
         except (InputError, SourceError) as error:
             detail = str(error).replace(folder + os.sep, "")
             raise HTTPException(413 if isinstance(error, LimitError) else 422, detail) from error

@@ -100,7 +100,7 @@ def test_pages_load_only_what_the_service_has(live, page):
 
 def test_an_unexpected_failure_shows_no_traceback(town):
     service = service_for(model=town.model)
-    service.mapper.predictor._network.register_forward_pre_hook(lambda *_: 1 / 0)
+    service.content.latest.mapper.predictor._network.register_forward_pre_hook(lambda *_: 1 / 0)
     with running(service) as client:
         reply = client.post("/v1/predict", files={"image": town.image.read_bytes()})
     assert (reply.status_code, reply.json()) == (

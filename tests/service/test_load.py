@@ -4,14 +4,17 @@ import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
+from mapgen.service import receiving
 from mapgen.service.cache import EncodedTile, TileCache
 from mapgen.service.xyz import Tile
 from tests.support import scenes
 from tests.support.service import HOUSES, address, running, service_for, wait_until
+
+FORM_START = b'--b\r\nContent-Disposition: form-data; name="image"; filename="a.tif"\r\n\r\n'
 
 
 def metric(client, name):
@@ -30,7 +33,7 @@ def gated(service):
     def wait(*_):
         gate.wait()
 
-    service.mapper.predictor._network.register_forward_pre_hook(wait)
+    service.content.latest.mapper.predictor._network.register_forward_pre_hook(wait)
     with running(service) as client, ThreadPoolExecutor(200) as pool:
         try:
             yield client, gate, pool
@@ -39,7 +42,7 @@ def gated(service):
 
 
 def screen(service, across, down):
-    middle = Tile.at(*service.map.info.centre, 22)
+    middle = Tile.at(*service.content.latest.map.info.centre, 22)
     return [Tile(22, middle.x + x - 8, middle.y + y - 5) for x in range(across) for y in range(down)]
 
 
@@ -88,21 +91,93 @@ def test_a_tile_that_nobody_waits_for_is_not_made(town, house):
         with socket.create_connection(("127.0.0.1", client.base_url.port)) as impatient:
             impatient.sendall(f"GET {second} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
             wait_for_queue(client, "inference", 2)
-        client.get("/healthz")  # by its reply, the server has seen the connection close
+        wait_for_queue(client, "inference", 1)
         gate.set()
         assert kept.result().status_code == 200
         wait_for_queue(client, "inference", 0)
         assert metric(client, 'mapgen_requests_total{route="/v1/tiles/{z}/{x}/{y}.mvt",status="499"}') == 1
 
 
+def start_upload(client, length, body=b""):
+    connection = socket.create_connection(("127.0.0.1", client.base_url.port), timeout=600)
+    head = f"POST /v1/predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n"
+    connection.sendall(f"{head}Content-Type: multipart/form-data; boundary=b\r\n\r\n".encode() + body)
+    return connection
+
+
+@contextmanager
+def trickling(client):
+    """An upload that never pauses for long, and never ends."""
+    stop = threading.Event()
+
+    def trickle():
+        with suppress(OSError):
+            while not stop.wait(0.02):
+                connection.sendall(b"x")
+
+    with start_upload(client, 10**6, FORM_START) as connection, ThreadPoolExecutor() as pool:
+        pool.submit(trickle)
+        try:
+            yield connection
+        finally:
+            stop.set()
+
+
+def test_an_upload_whose_client_has_gone_is_not_mapped_further(town, monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    service, windows = service_for(model=town.model), []
+    service.content.latest.mapper.predictor._network.register_forward_pre_hook(lambda *_: windows.append(1))
+    body = FORM_START + town.image.read_bytes() + b"\r\n--b--\r\n"
+    with gated(service) as (client, gate, _):
+        with start_upload(client, len(body), body):
+            wait_until(lambda: windows, "mapping starts")
+            with start_upload(client, len(body), body):
+                wait_for_queue(client, "upload", 2)
+            wait_for_queue(client, "upload", 1)
+        for _ in range(3):  # by these replies, the server has seen the connection close
+            client.get("/healthz")
+        gate.set()
+        wait_for_queue(client, "upload", 0)
+        assert metric(client, 'mapgen_requests_total{route="/v1/predict",status="499"}') == 2
+        abandoned = len(windows)
+        assert client.post("/v1/predict", files={"image": town.image.read_bytes()}).status_code == 200
+    assert abandoned < (len(windows) - abandoned) / 2
+
+
+def test_slow_uploads_give_their_places_to_a_new_one(town, house, monkeypatch):
+    monkeypatch.setattr(receiving, "YIELD_LAG_S", 0)
+    service = service_for(model=town.model, upload_queue=2, upload_idle_s=600)
+    with running(service) as client, trickling(client) as slowest:
+        wait_for_queue(client, "upload", 1)
+        with trickling(client):
+            wait_for_queue(client, "upload", 2)
+            assert client.post("/v1/predict", files={"image": house.read_bytes()}).status_code == 200
+            assert slowest.recv(100).startswith(b"HTTP/1.1 408")
+            wait_for_queue(client, "upload", 1)
+
+
+def test_a_trickle_counts_as_a_stall(town):
+    with running(service_for(model=town.model, upload_idle_s=0.5)) as client, trickling(client) as slow:
+        assert slow.recv(100).startswith(b"HTTP/1.1 408")
+
+
+def test_a_slow_upload_does_not_hold_up_the_shutdown(town, monkeypatch):
+    monkeypatch.setattr(receiving, "SHUTDOWN_GRACE_S", 0.1)
+    with ExitStack() as connections:
+        with running(service_for(model=town.model, upload_idle_s=3600)) as client:
+            slow = connections.enter_context(trickling(client))
+            wait_for_queue(client, "upload", 1)
+        assert slow.recv(100).startswith(b"HTTP/1.1 503")
+
+
 def test_ground_is_mapped_once_and_tiles_are_revalidated(town, house):
     service, calls = service_for(model=town.model, imagery=[house]), []
-    service.mapper.predictor._network.register_forward_pre_hook(lambda *_: calls.append(1))
-    tile = Tile.at(*service.map.info.centre, 15)
+    service.content.latest.mapper.predictor._network.register_forward_pre_hook(lambda *_: calls.append(1))
+    tile = Tile.at(*service.content.latest.map.info.centre, 15)
     with running(service) as client:
         first = client.get(address(tile, "geojson"))
         windows = len(calls)
-        client.get(address(Tile.at(*service.map.info.centre, 19), "png"))
+        client.get(address(Tile.at(*service.content.latest.map.info.centre, 19), "png"))
         assert len(calls) == windows > 0
 
         etag = first.headers["ETag"]
@@ -125,4 +200,6 @@ def test_the_cache_keeps_the_latest_within_its_bound():
 def test_tiles_work_without_a_cache(town, house):
     service = service_for(model=town.model, imagery=[house], cache_mb=0)
     with running(service) as client:
-        assert client.get(address(Tile.at(*service.map.info.centre, 15), "geojson")).json()["features"]
+        assert client.get(address(Tile.at(*service.content.latest.map.info.centre, 15), "geojson")).json()[
+            "features"
+        ]

@@ -215,7 +215,7 @@ def test_bad_addresses_get_the_cause(live, route, status, cause):
 def test_broken_imagery_is_an_error_that_only_the_log_names(town, tmp_path, caplog):
     image = shutil.copyfile(town.image, tmp_path / "private.tif")
     service = service_for(model=town.model, imagery=[image])
-    service.imagery.close()
+    service.content.latest.imagery.close()
     image.write_bytes(b"")
     tile = tile_of(WEST_HOUSE.centroid, 17)
     with running(service) as client:

@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
+import torch
 from affine import Affine
 
 from mapgen.pipeline.api import predict
+from mapgen.service.xyz import Tile
 from tests.support import scenes
 from tests.support.rasters import NORTH, WEST, scene, write_raster
-from tests.support.service import HOUSES, running, service_for
+from tests.support.service import HOUSES, address, running, service_for
 
 
 def post(client, path, name=None):
@@ -48,6 +50,23 @@ def test_gives_what_predict_writes(live, town, tmp_path):
     assert reply.headers["Content-Type"] == "application/geo+json"
     assert len(written) > len(HOUSES)
     assert sorted(reply.json()["features"], key=str) == sorted(written, key=str)
+
+
+def test_uploads_and_tiles_run_the_network_on_one_thread_as_predict_does(town, house):
+    # With more threads, sums are taken in another order, and a few outlines get other ids.
+    service, threads = service_for(model=town.model, imagery=[house]), []
+    content, before = service.content.latest, torch.get_num_threads()
+    content.mapper.predictor._network.register_forward_pre_hook(
+        lambda *_: threads.append(torch.get_num_threads())
+    )
+    torch.set_num_threads(2)
+    try:
+        with running(service) as client:
+            assert post(client, house).json()["features"]
+            assert client.get(address(Tile.at(*content.map.info.centre, 15), "geojson")).json()["features"]
+    finally:
+        torch.set_num_threads(before)
+    assert set(threads) == {1}
 
 
 def test_blank_ground_gives_an_empty_collection(live, tmp_path):

@@ -13,14 +13,13 @@ from pathlib import Path
 
 import httpx
 import shapely
-import uvicorn
 
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import ServiceSettings
 from mapgen.export.geojson import write_geojson
 from mapgen.geo import Feature
 from mapgen.pipeline.api import predict
-from mapgen.service.app import create_app
+from mapgen.service.http_server import HttpServer
 from mapgen.service.state import open_service
 from mapgen.service.xyz import Tile
 from tests.support import scenes
@@ -89,7 +88,7 @@ def service_for(folder=None, *, model=None, imagery=(), **settings):
 @contextmanager
 def running(service):
     """A client of a real server, which runs on a thread."""
-    server = uvicorn.Server(uvicorn.Config(create_app(service), log_config=None, access_log=False))
+    server = HttpServer(service)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from PIL import Image, ImageColor
 from selenium.webdriver import ActionChains, Keys
 
 from mapgen.export.palette import COLOURS
+from mapgen.pipeline.api import predict
 from mapgen.service.xyz import Tile
 from tests.support.browser import Proxy, chromium
 from tests.support.models import GRASS
@@ -145,6 +147,19 @@ def test_a_click_describes_a_feature_and_names_stay_text(page, finished):
     assert page.browser.execute_script("return window.broken") is None
 
 
+def test_an_open_page_follows_a_replaced_map(page, town, tmp_path):
+    out = shutil.copytree(town.out, tmp_path / "out")
+    with running(service_for(out, model=town.model)) as client:
+        page.open(url_of(client))
+        page.settle()
+        assert page["new-row"].is_displayed()
+        predict(town.image, model=town.model, out=out)
+        page.browser.execute_script("window.dispatchEvent(new Event('focus'))")
+        wait_until(lambda: not page["new-row"].is_displayed(), "the legend changes")
+        page.settle()
+        assert page.shown() == {"imagery", "building", "road"}
+
+
 def test_a_dropped_file_is_mapped_or_its_error_is_shown(page, town):
     with running(service_for(model=town.model)) as client:
         page.open(url_of(client))
@@ -176,12 +191,14 @@ def test_live_tiles_behind_a_prefix_and_from_another_origin(page, town):
             assert [reply for reply in proxy.replies if reply[1] != 200] == [("/maps/v1/tilejson.json", 401)]
             assert all(path.startswith("/maps/") for path, _ in proxy.replies)
             asked = {path.partition("?")[0] for path, _ in proxy.replies}
-            for tile in tiles_over(service.map.info.bounds, int(page.browser.current_url.split("#")[1][:2])):
+            for tile in tiles_over(
+                service.content.latest.map.info.bounds, int(page.browser.current_url.split("#")[1][:2])
+            ):
                 place = f"{tile.z}/{tile.x}/{tile.y}"
                 assert {f"/maps/v1/tiles/{place}.geojson", f"/maps/v1/imagery/{place}.png"} <= asked
 
             page.open(elsewhere.origin)
-            middle = Tile.at(*service.map.info.centre, 19)
+            middle = Tile.at(*service.content.latest.map.info.centre, 19)
             tiles = [[19, middle.x + x, middle.y + y] for x in range(-2, 3) for y in range(-2, 2)]
             statuses = page.browser.execute_async_script(
                 LOAD_TILES, f"{proxy.origin}/maps/v1/tilejson.json", tiles

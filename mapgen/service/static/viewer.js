@@ -87,18 +87,33 @@ function showService() {
 }
 
 async function connect() {
+  let latest;
   try {
-    service = await (await get("v1/tilejson.json")).json();
+    latest = await (await get("v1/tilejson.json")).json();
   } catch (error) {
     if (error.status === 401 && !byId("token").value) byId("sign-in").hidden = false;
     else showError(error);
     return;
   }
   byId("sign-in").hidden = byId("error").hidden = true;
+  replaceService(latest);
+}
+
+function replaceService(latest) {
   for (const layer of [imagery, served]) layer?.remove();
+  if (service?.attribution) map.attributionControl.removeAttribution(service.attribution);
+  imagery = served = undefined;
+  service = latest;
   showService();
   applyControls();
   showNotice();
+}
+
+/** Show the new map if the served one was replaced. A failure is left for the tiles to report. */
+async function followService() {
+  if (!served) return;
+  const latest = await get("v1/tilejson.json").then((reply) => reply.json(), () => service);
+  if (latest.mapgen.version !== service.mapgen.version) replaceService(latest);
 }
 
 function showUpload() {
@@ -178,7 +193,9 @@ map.on("moveend", () => {
   const place = `#${map.getZoom()}/${lat.toFixed(6)}/${lng.toFixed(6)}`;
   if (service && service.mapgen.source !== "none") history.replaceState(null, "", place);
   showNotice();
+  followService();
 });
+window.addEventListener("focus", followService);
 
 byId("layers").addEventListener("input", applyControls);
 byId("dismiss").addEventListener("click", () => (byId("error").hidden = true));

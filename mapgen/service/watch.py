@@ -1,0 +1,87 @@
+"""Noticing that served files have changed. It polls, because network disks and volumes send no events."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import rasterio
+
+from mapgen.imagery.access import GDAL_ERRORS
+from mapgen.imagery.discover import is_url
+from mapgen.imagery.mosaic import Mosaic
+
+# A file's times come from a clock that may lag this far behind.
+_CLOCK_LAG_NS = 20_000_000
+# Readers write these, and an empty write-ahead log, without changing the data.
+_READERS_FILES = ("-shm", ".lock")
+
+
+class FileWatch:
+    """Follows files with their sidecars, and the names in their folders and in `folders`.
+
+    Make it after reading the files, and say when the reading began.
+    """
+
+    def __init__(self, files: Iterable[Path], folders: Iterable[Path] = (), *, read_since_ns: int) -> None:
+        self._stems: dict[Path, set[str]] = {folder: set() for folder in folders}
+        for file in files:
+            self._stems.setdefault(file.parent, set()).add(_stem(file.name))
+        self.stamps = self._read_stamps()
+        reading = range(read_since_ns - _CLOCK_LAG_NS, time.time_ns())
+        self._changed_while_read = any(stamp[1] in reading for stamp in self.stamps.values() if stamp)
+
+    def has_changed(self) -> bool:
+        return self._changed_while_read or self._read_stamps() != self.stamps
+
+    def _read_stamps(self) -> dict[str, tuple[int, int] | None]:
+        """The size and the time of the last change. None for a file of which only the name matters."""
+        stamps: dict[str, tuple[int, int] | None] = {}
+        for folder, stems in self._stems.items():
+            for entry in _entries(folder):
+                stamps[entry.path] = None
+                if _stem(entry.name) in stems:
+                    with suppress(OSError):  # it was removed just now
+                        stat = entry.stat()
+                        stamps[entry.path] = stat.st_size, max(stat.st_mtime_ns, stat.st_ctime_ns)
+                        if entry.name.endswith("-wal") and not stat.st_size:
+                            del stamps[entry.path]
+        return stamps
+
+
+def stored_file(uri: str) -> Path | None:
+    """The file on disk, which for a member of an archive is the archive. None for a URL or a missing file."""
+    path = Path(uri.removeprefix("/vsizip/"))
+    return (
+        next((file for file in (path, *path.parents) if file.is_file()), None) if path.is_absolute() else None
+    )
+
+
+def files_of(mosaic: Mosaic) -> set[Path]:
+    """Its local files, also those that it left out and those that its VRTs name."""
+    found: set[str] = set()
+    waiting = [*(image.uri for image in mosaic.images), *(uri for uri, _ in mosaic.unreadable)]
+    while waiting:
+        if is_url(uri := waiting.pop()) or uri in found:
+            continue
+        found.add(uri)
+        if uri.lower().endswith(".vrt"):
+            with suppress(*GDAL_ERRORS), rasterio.open(uri) as dataset:
+                waiting += (os.path.normpath(file) for file in dataset.files if not is_url(file))
+    return {stored_file(uri) or Path(uri) for uri in found}
+
+
+def folders_under(paths: Iterable[str]) -> list[Path]:
+    """Those of the paths that are folders, and the folders within them, where new imagery may appear."""
+    return [Path(folder) for path in paths for folder, _, _ in os.walk(os.path.expanduser(path))]  # noqa: PTH111
+
+
+def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        yield from (entry for entry in entries if not entry.name.endswith(_READERS_FILES))
+
+
+def _stem(name: str) -> str:
+    """What a file shares with its sidecars, such as `a.tfw` and `a.tif.msk`."""
+    return name.partition(".")[0].lower()
