@@ -31,6 +31,8 @@ services:
     command: [batch]
     environment:
       MAPGEN_RECIPE:
+      # A container's own files go with it, and OSM that is downloaded anew would restart training.
+      XDG_CACHE_HOME: /work/out/.cache
     healthcheck: { disable: true }
     shm_size: 1gb
 

@@ -97,6 +97,19 @@ def check_scheduler(address: str) -> None:
         pass
 
 
+def ask_workers(client: Client, task: Callable[[], Any]) -> list[Any]:
+    """Run a task on each worker that is there now, or on the first to join. Gives its results or errors."""
+    capacity = _Capacity(client)
+    try:
+        futures = [
+            client.submit(task, workers=[address], allow_other_workers=True, pure=False)
+            for address in client.nthreads()
+        ] or [client.submit(task, pure=False)]
+    except (ClosedClientError, OSError) as error:
+        raise _lost() from error
+    return [_outcome(future, capacity) for future in futures]
+
+
 def stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
     """Yield each item with its result or its error, as they finish. Only a few are ever in flight."""
     suspects = []

@@ -20,6 +20,9 @@ from mapgen.store.cells import CellStore
 from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.files import fingerprint
 
+# The vector settings that only the stitch reads, so that a change of one maps no cell again.
+STITCH_SETTINGS = {"max_faint_m", "max_gap_m", "min_spur_m", "min_junction_spacing_m", "min_island_m"}
+
 log = logging.getLogger(__name__)
 
 
@@ -34,14 +37,15 @@ class CellJob:
         if not self._on_dask:
             log.info("Mapping on %s in %s.", predictor.device_type, predictor.precision)
         self.mapper = Mapper(predictor, settings)
+        vectors = settings.vectors.model_dump(exclude=STITCH_SETTINGS)
         self.store = CellStore(
             folder,
-            fingerprint(
-                CELL_VERSION, predictor.fingerprint, settings.vectors.model_dump(), self.mapper.cell_px
-            ),
+            fingerprint(CELL_VERSION, model.fingerprint(), settings.quality, vectors, self.mapper.cell_px),
             lambda cell: mosaic.cell_fingerprint(cell.expand(model.card.halo_px)),
         )
         self.total = sum(1 for _ in self._cells())
+        # How many cells came from an earlier run. It is known once `results` is used up.
+        self.reused = 0
         self.failures: dict[Window, str] = {}
         # The workers' time by stage, for the cells that this run mapped.
         self.cpu_s = Counter[str]()
@@ -58,40 +62,45 @@ class CellJob:
         return self.mapper.cells(self._mosaic)
 
     def _from_threads(self) -> Generator[CellResult, None, None]:
-        plan, ahead = tee((cell, self.store.is_finished(cell)) for cell in self._cells())
+        predictor = self.mapper.predictor.fingerprint
+        plan, ahead = tee((cell, self.store.is_finished(cell, {predictor})) for cell in self._cells())
         fresh = map_on_threads(self.mapper, self._mosaic, (cell for cell, finished in ahead if not finished))
         with closing(fresh), track("Mapping cells", self.total) as update:
             for done, (cell, finished) in enumerate(plan):
                 update(done)
                 if finished:
+                    self.reused += 1
                     yield CellResult.decode(self.store.load(cell))
                 else:
                     result = next(fresh)
-                    self._save(cell, result.encode(), result.error, result.cpu_s)
+                    self._save(cell, result.encode(), result.error, result.cpu_s, predictor)
                     yield result
             update(self.total)
 
     def _from_dask(self) -> Generator[CellResult, None, None]:
         """The stitch waits until all cells are done, so that it never holds up a large cluster."""
-        from mapgen.batch.remote import map_on_dask  # Dask's client takes most of a second to import
+        from mapgen.batch.remote import open_remote_job  # Dask's client takes most of a second to import
 
-        done = sum(map(self.store.is_finished, self._cells()))
-        if done < self.total:
-            missing = (cell for cell in self._cells() if not self.store.is_finished(cell))
-            name = f"mapgen-{fingerprint(self.store.root.absolute(), self._mosaic.fingerprint())}"
-            fresh = map_on_dask(self._model, self._mosaic, missing, self._settings, name=name)
-            with closing(fresh), track("Mapping cells", self.total) as update:
-                update(done)
-                for count, (cell, mapped) in enumerate(fresh, done + 1):
-                    self._save(cell, mapped.data, mapped.error, mapped.cpu_s)
+        name = f"mapgen-{fingerprint(self.store.root.absolute(), self._mosaic.fingerprint())}"
+        with open_remote_job(self._model, self._mosaic, self._settings, name=name) as job:
+            # The workers' precision counts, and not that of this process.
+            predictors = set() if self.store.is_empty() else job.predictors()
+            self.reused = sum(self.store.is_finished(cell, predictors) for cell in self._cells())
+            missing = (cell for cell in self._cells() if not self.store.is_finished(cell, predictors))
+            with track("Mapping cells", self.total) as update:
+                update(self.reused)
+                for count, (cell, mapped) in enumerate(job.map_cells(missing), self.reused + 1):
+                    self._save(cell, mapped.data, mapped.error, mapped.cpu_s, mapped.predictor)
                     update(count)
         with track("Stitching cells", self.total) as update:
             for count, cell in enumerate(self._cells(), 1):
                 yield CellResult.decode(self.store.load(cell))
                 update(count)
 
-    def _save(self, cell: Window, data: bytes, error: str | None, cpu_s: dict[str, float]) -> None:
-        self.store.save(cell, data, finished=error is None)
+    def _save(
+        self, cell: Window, data: bytes, error: str | None, cpu_s: dict[str, float], predictor: str
+    ) -> None:
+        self.store.save(cell, data, predictor=predictor if error is None else None)
         self.cpu_s.update(cpu_s)
         if error is not None:
             log.warning("Cell %s failed: %s", cell.key, error)

@@ -1,35 +1,56 @@
 """Mapping cells on Dask."""
 
-from collections.abc import Generator, Iterable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 from distributed import Client, KilledWorker
 
-from mapgen.batch.dask_cluster import local_cluster, remote_cluster, stream
+from mapgen.batch.dask_cluster import ask_workers, local_cluster, remote_cluster, stream
 from mapgen.batch.retries import failed_cell
 from mapgen.batch.threads import MIN_GPU_THREADS, available_cores
-from mapgen.batch.worker import MappedCell, MappingJob, map_cell
+from mapgen.batch.worker import MappedCell, MappingJob, map_cell, predictor_fingerprint
 from mapgen.config.mapping import MappingSettings
-from mapgen.errors import ClusterError
+from mapgen.errors import ClusterError, InputError, MapgenError
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.backends import choose_device
 from mapgen.model.folder import Model
 
 
-def map_on_dask(
-    model: Model, mosaic: Mosaic, cells: Iterable[Window], settings: MappingSettings, *, name: str
-) -> Generator[tuple[Window, MappedCell], None, None]:
-    """Yield cells as they finish. A job that is run again under its name replaces what a killed run left."""
+@dataclass(frozen=True)
+class RemoteJob:
+    client: Client
+    mosaic: Mosaic
+    name: str
+
+    def predictors(self) -> set[str]:
+        """The fingerprints of the predictors that the workers have now. It waits for the first worker."""
+        outcomes = ask_workers(self.client, partial(predictor_fingerprint, self.name))
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException) and not isinstance(outcome, KilledWorker):
+                raise _worker_error(outcome) from outcome
+        return {outcome for outcome in outcomes if isinstance(outcome, str)}
+
+    def map_cells(self, cells: Iterable[Window]) -> Iterator[tuple[Window, MappedCell]]:
+        """Yield cells as they finish."""
+        for cell, outcome in stream(self.client, partial(map_cell, self.name), cells):
+            yield cell, _as_cell(self.mosaic, cell, outcome)
+
+
+@contextmanager
+def open_remote_job(
+    model: Model, mosaic: Mosaic, settings: MappingSettings, *, name: str
+) -> Iterator[RemoteJob]:
+    """Send the job to the workers. One that is run again under its name replaces what a killed run left."""
     with _connect(settings) as client:
         try:
             client.register_plugin(MappingJob(model.files(), mosaic, settings), name=name)
         except (ImportError, AttributeError) as error:
-            raise _incompatible_worker(error) from error
+            raise _worker_error(error) from error
         try:
-            for cell, outcome in stream(client, partial(map_cell, name), cells):
-                yield cell, _as_cell(mosaic, cell, outcome)
+            yield RemoteJob(client, mosaic, name)
         finally:
             if settings.scheduler and client.status == "running":
                 with suppress(OSError):  # the scheduler is gone, and the model with it
@@ -39,9 +60,9 @@ def map_on_dask(
 def _as_cell(mosaic: Mosaic, cell: Window, outcome: MappedCell | BaseException) -> MappedCell:
     if isinstance(outcome, KilledWorker):
         lost = failed_cell(mosaic, cell, "Every worker that took it died. Give them more memory.")
-        return MappedCell(lost.encode(), lost.error, {})
+        return MappedCell(lost.encode(), lost.error, {}, predictor="")
     if isinstance(outcome, BaseException):  # a cell's own failure comes back as a result
-        raise _incompatible_worker(outcome) from outcome
+        raise _worker_error(outcome) from outcome
     return outcome
 
 
@@ -55,7 +76,9 @@ def _connect(settings: MappingSettings) -> AbstractContextManager[Client]:
     return local_cluster(workers, threads_each=threads)
 
 
-def _incompatible_worker(error: BaseException) -> ClusterError:
+def _worker_error(error: BaseException) -> MapgenError:
+    if isinstance(error, InputError):  # such as a device that the worker lacks
+        return InputError(f"On a Dask worker: {error}")
     return ClusterError(
         f"A Dask worker cannot run the job ({type(error).__name__}: {error}). "
         "Install the same release of mapgen on the scheduler and on every worker."

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, cast
 
-from distributed import WorkerPlugin, get_worker
+from distributed import WorkerPlugin, get_client, get_worker
 
 from mapgen.config.mapping import MappingSettings
 from mapgen.errors import ClusterError
@@ -29,6 +29,7 @@ class MappedCell:
     data: bytes
     error: str | None
     cpu_s: dict[str, float]
+    predictor: str  # its fingerprint
 
 
 class MappingJob(WorkerPlugin):
@@ -41,7 +42,7 @@ class MappingJob(WorkerPlugin):
         self._version = metadata.version("mapgen")
         self._loaded: tuple[Mapper, Mosaic] | None = None
 
-    def open(self, device_index: int) -> tuple["Mapper", "Mosaic"]:
+    def open(self) -> tuple["Mapper", "Mosaic"]:
         from mapgen.inference.backends import choose_device, open_predictor
         from mapgen.inference.mapper import Mapper
         from mapgen.model.folder import load_model
@@ -56,7 +57,7 @@ class MappingJob(WorkerPlugin):
                     for name, content in self._model_files.items():
                         Path(folder, name).write_bytes(content)
                     model = load_model(Path(folder))
-                device = choose_device(self._settings.device, index=device_index)
+                device = choose_device(self._settings.device, index=worker_index())
                 predictor = open_predictor(model, quality=self._settings.quality, device=device)
                 self._loaded = Mapper(predictor, self._settings), pickle.loads(self._mosaic)
             return self._loaded
@@ -64,12 +65,31 @@ class MappingJob(WorkerPlugin):
 
 def map_cell(job_name: str, cell: Window) -> MappedCell:
     from mapgen.batch.retries import attempt_cell
+
+    mapper, mosaic = _open_job(job_name)
+    result = attempt_cell(mapper, mosaic, cell)
+    return MappedCell(result.encode(), result.error, result.cpu_s, mapper.predictor.fingerprint)
+
+
+def predictor_fingerprint(job_name: str) -> str:
+    mapper, _ = _open_job(job_name)
+    return mapper.predictor.fingerprint
+
+
+def worker_index() -> int:
+    """What spreads workers over the GPUs that they see: a local worker's number, or else its address's rank.
+
+    Ranks count through the whole cluster, because containers that share GPUs each have their own address.
+    """
+    worker = get_worker()
+    if isinstance(worker.name, int):
+        return worker.name
+    return sum(address < worker.address for address in get_client().nthreads())
+
+
+def _open_job(name: str) -> tuple["Mapper", "Mosaic"]:
     from mapgen.batch.threads import use_one_core
 
     keep_freed_memory()
     use_one_core()
-    worker = get_worker()
-    # Local workers are numbered, and spread over the GPUs by that. Others take the first that they see.
-    index = worker.name if isinstance(worker.name, int) else 0
-    result = attempt_cell(*cast(MappingJob, worker.plugins[job_name]).open(index), cell)
-    return MappedCell(result.encode(), result.error, result.cpu_s)
+    return cast(MappingJob, get_worker().plugins[name]).open()

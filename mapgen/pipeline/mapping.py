@@ -70,6 +70,8 @@ def map_imagery(
         cpu_s = {**job.cpu_s, "stitching": time.thread_time() - started}
     timings |= {f"{stage}_cpu": seconds for stage, seconds in cpu_s.items()}
     release_freed_memory()
+    if job.reused:
+        log.info("Reused %s of %s cells from an earlier run.", f"{job.reused:,}", f"{job.total:,}")
     _refuse_if_all_failed(job, coverage)
     _notice_if_empty(found, coverage)
 
@@ -131,6 +133,7 @@ def _map_record(job: CellJob, mosaic: Mosaic, model: Model) -> MapRecord:
         model=model.fingerprint(),
         resolution_m=model.card.resolution_m,
         finished_cells=job.total - len(job.failures),
+        reused_cells=job.reused,
         failed_cells=[
             FailedCell(cell=cell.key, bounds=(mosaic.extent(cell) or cell).outline().bounds, error=error)
             for cell, error in sorted(job.failures.items())

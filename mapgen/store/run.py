@@ -69,6 +69,7 @@ class MapRecord(BaseModel):
     model: str = ""  # the fingerprint of its weights and card
     resolution_m: float = 0.6
     finished_cells: int = 0
+    reused_cells: int = 0  # those of them that an earlier run had mapped
     failed_cells: list[FailedCell] = []
     unreadable: list[UnreadableFile] = []
 

@@ -61,11 +61,14 @@ def test_the_folder_holds_the_mappers_features_and_the_time_by_stage(model, tile
     )
 
 
-def test_a_second_run_reuses_cells_unless_the_settings_changed(model, tiles, tmp_path):
+def test_a_second_run_reuses_cells_unless_the_settings_changed(model, tiles, tmp_path, caplog):
+    caplog.set_level("INFO", "mapgen")
     run(model, tiles, tmp_path / "out")
     before = cell_files(tmp_path / "out")
     assert run(model, tiles, tmp_path / "out").buildings == 4
     assert cell_files(tmp_path / "out") == before
+    assert caplog.text.count("Reused") == caplog.text.count("Reused 4 of 4 cells") == 1
+    assert read_run(tmp_path / "out").map.reused_cells == 4
     assert run(model, tiles, tmp_path / "out", vectors=VectorSettings(min_building_m2=500)).buildings == 0
     assert len(list(tmp_path.rglob("*.cell"))) == 4
 

@@ -17,18 +17,22 @@ import psutil
 import pytest
 import rasterio
 import shapely
+import torch
 from affine import Affine
-from distributed import KilledWorker
+from distributed import Client, KilledWorker
 from rasterio.windows import Window
 
 from mapgen.batch import dask_cluster
+from mapgen.batch.worker import worker_index
 from mapgen.config.mapping import MappingSettings
 from mapgen.config.recipe import Recipe
 from mapgen.errors import ClusterError
 from mapgen.imagery.mosaic import open_mosaic
+from mapgen.inference.backends import pytorch
 from mapgen.model.folder import load_model
 from mapgen.pipeline.mapping import map_imagery
 from mapgen.store.lock import lock_folder
+from mapgen.store.run import read_run
 from tests.support.models import colour_model
 from tests.support.scenes import NORTH, WEST, paint, small_model, town, write_scene
 from tests.support.service import wait_until
@@ -92,6 +96,30 @@ def test_local_workers_give_the_same_features(job, tmp_path, workers):
     environment = dict(os.environ)
     assert predict(job, tmp_path, workers=workers) == job.features
     assert os.environ == environment
+
+
+def test_cells_are_reused_by_the_workers_precision_and_not_by_the_commands(job, tmp_path, monkeypatch):
+    small = SimpleNamespace(scene=write_scene(tmp_path / "small.tif", (100, 100)), model=job.model)
+
+    def reused(**settings):
+        predict(small, tmp_path / "out", **settings)
+        return read_run(tmp_path / "out").map.reused_cells
+
+    assert reused() == 0
+    monkeypatch.setattr(pytorch, "fast_dtype", lambda *_, **__: torch.float64)  # in this process alone
+    assert [reused(workers=1), reused(), reused(workers=1)] == [1, 0, 0]
+
+
+def test_workers_of_an_external_cluster_take_different_gpus():
+    address = free_address()
+    with (
+        start_scheduler(address),
+        start_worker(address),
+        start_worker(address),
+        Client(address, timeout=600) as client,
+    ):
+        client.wait_for_workers(2)
+        assert sorted(dask_cluster.ask_workers(client, worker_index)) == [0, 1]
 
 
 def test_an_external_scheduler_gives_the_same_features_although_a_worker_dies(job, tmp_path):

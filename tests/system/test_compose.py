@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from mapgen.config.service import PREFIX, ServiceSettings
+from mapgen.config.sources import SourceSettings
 from tests.support import scenes
 from tests.support.containers import ROOT, background, compose_services, private_network, request_command
 from tests.support.service import HOUSES, wait_until
@@ -38,6 +39,14 @@ def test_gpu_services_differ_only_in_the_image_and_the_device(services):
         assert gpu["build"] == cpu["build"] | {"args": {"TORCH_INDEX_URL": ""}}
         assert gpu["deploy"]["resources"]["reservations"]["devices"][0]["capabilities"] == ["gpu"]
     assert Path(services["api"]["build"]["context"]) == ROOT
+
+
+def test_downloads_outlast_the_container(services, monkeypatch):
+    for service in (services["batch"], services["batch-gpu"]):
+        monkeypatch.setenv("XDG_CACHE_HOME", service["environment"]["XDG_CACHE_HOME"])
+        assert any(
+            SourceSettings().cache_folder.is_relative_to(volume["target"]) for volume in service["volumes"]
+        )
 
 
 def test_every_setting_reaches_the_api(services):
