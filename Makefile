@@ -6,7 +6,7 @@ JOBS ?= 3
 # A file's tests stay in one process, where they share its fixtures.
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint test-system test-all build-horovod horovod lock
+.PHONY: install demo test lint test-system test-all test-lowest build-horovod horovod lock
 
 install: $(INSTALLED)
 
@@ -35,6 +35,13 @@ test-system: build-horovod
 test-all: lint build-horovod
 	$(PYTEST) --durations 20
 
+# The quick tests on the lowest versions that pyproject.toml allows, in an environment of their own. Needs uv.
+test-lowest:
+	uv pip compile --quiet --python-version 3.11 --resolution lowest-direct pyproject.toml -o build/lowest.txt --upgrade
+	uv venv --quiet --clear --python 3.11 build/lowest
+	uv pip install --quiet --python build/lowest --constraint build/lowest.txt --editable ".[dev]"
+	uv run --no-project --python build/lowest pytest --ignore tests/system
+
 # Optional. Needs CMake and a C++20 compiler.
 build-horovod: install
 	$(BIN)/python docker/build_horovod.py
@@ -42,6 +49,7 @@ build-horovod: install
 horovod: build-horovod
 	$(BIN)/pytest tests/system -k horovod
 
-# Pins what is installed. To upgrade, upgrade in .venv first.
+# Pins what is installed. To upgrade, upgrade in .venv first, and keep to releases with wheels for
+# the platforms in docs/contributing.md: OpenCV 5.1 has none for macOS 14.
 lock: install
 	$(BIN)/python -m pip list --format freeze --exclude mapgen --exclude pip --exclude horovod > requirements.lock

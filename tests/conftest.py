@@ -1,5 +1,6 @@
 import os
 import platform
+import sys
 
 import pytest
 
@@ -10,7 +11,11 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 def pytest_collection_modifyitems(config, items):
     """Leave out the tests of other platforms. Slow tests go first, so that parallel runs end together."""
-    applies = {"glibc": platform.libc_ver()[0] == "glibc", "posix": os.name == "posix"}
+    applies = {
+        "glibc": platform.libc_ver()[0] == "glibc",
+        "linux": sys.platform == "linux",
+        "posix": os.name == "posix",
+    }
     foreign = [item for item in items if not all(applies.get(m.name, True) for m in item.iter_markers())]
     config.hook.pytest_deselected(items=foreign)
     kept = [item for item in items if item not in foreign]

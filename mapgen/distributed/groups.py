@@ -11,7 +11,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import AllgatherOptions, AllreduceOptions, ReduceScatterOptions
+from torch._C._distributed_c10d import AllgatherOptions  # torch exports it under no public name
 from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
 
 from mapgen.config.cluster import ClusterSettings
@@ -146,10 +146,10 @@ class TorchGroup(Group):
             result.copy_(tensors[0])
 
     def all_reduce(self, tensor: Tensor) -> None:
-        self._run("allreduce", AllreduceOptions(), tensor)
+        self._run("allreduce", dist.AllreduceOptions(), tensor)
 
     def reduce_scatter(self, part: Tensor, whole: Tensor) -> None:
-        self._run("_reduce_scatter_base", ReduceScatterOptions(), part, whole)
+        self._run("_reduce_scatter_base", dist.ReduceScatterOptions(), part, whole)
 
     def all_gather(self, whole: Tensor, part: Tensor) -> None:
         self._run("_allgather_base", AllgatherOptions(), whole, part)

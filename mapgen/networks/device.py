@@ -42,7 +42,7 @@ def default_workers(name: str | None) -> int:
 def fast_dtype(device: torch.device, *, training: bool) -> torch.dtype:
     """Half precision where the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cpu":
-        native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+        native = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16"))
         return torch.bfloat16 if native else torch.float32
     if not training:
         return torch.float16

@@ -147,6 +147,7 @@ def test_an_input_that_the_run_would_replace_is_refused(model, tiles, tmp_path):
             map_imagery(Recipe(out=out, **inputs), open_mosaic([tiles]), load_model(model))
 
 
+@pytest.mark.linux
 def test_a_file_name_that_is_not_utf8_does_not_lose_the_map(model, tiles, tmp_path):
     odd = (tiles / "0.tif").rename(tiles / os.fsdecode(b"caf\xe9.tif"))
     recipe = Recipe(out=tmp_path / "out", imagery=(str(odd),))

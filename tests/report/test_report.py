@@ -95,6 +95,7 @@ def test_a_failed_cell_is_drawn_and_listed(tmp_path, imagery):
     assert ImageColor.getrgb(COLOURS["failed"]) in overview_colours(page)[0]
 
 
+@pytest.mark.posix
 def test_names_stay_text_and_tokens_stay_out(tmp_path):
     image = flat_image(tmp_path / "<script>alert(1).tif")
     recipe = Recipe(osm=("https://example.org/<script>.pbf?token=secret",))
