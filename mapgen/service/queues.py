@@ -58,7 +58,9 @@ class WorkQueue:
         submitted = self._pool.submit(_run_timed, job, monitor)
         outcome, gone = asyncio.wrap_future(submitted), asyncio.ensure_future(_wait_for_disconnect(request))
         try:
-            await asyncio.wait(list[asyncio.Future[Any]]([outcome, gone]), return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                list[asyncio.Future[Any]]([outcome, gone]), return_when=asyncio.FIRST_COMPLETED
+            )
         finally:
             gone.cancel()
             monitor.cancel()

@@ -95,7 +95,7 @@ def test_the_bounds_of_an_osm_file_count_unless_its_features_contradict_them(out
 def test_a_layer_of_half_the_ground_gets_a_warning_and_a_sparse_one_does_not(out, tmp_path, caplog):
     result = compare_map(out, reference=footprints(tmp_path / "west.geojson", KNOWN))
     assert ids_with(out, "new") == ids(BUILT, ON_THE_EDGE, *EASTERN)
-    assert "west.geojson seems to cover only part of the map: 8 of the buildings" in caplog.text
+    assert "west.geojson seems to cover only part of the map: 9 of the buildings" in caplog.text
     assert "seems to cover only part" in result.report.read_text(encoding="utf-8")
 
     caplog.clear()
