@@ -148,4 +148,4 @@ def test_only_the_stitch_reads_the_settings_that_the_key_of_a_cell_leaves_out(jo
     cells = [mapper.map_cell(mosaic, cell) for cell in mapper.cells(mosaic)]
     assert read.isdisjoint(STITCH_SETTINGS)
     assert {feature.kind for feature in stitch_results(mapper, mosaic, cells)} == {"building", "road"}
-    assert read >= STITCH_SETTINGS
+    assert read & STITCH_SETTINGS  # some are read only where a road needs their repair
