@@ -11,8 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import AllgatherOptions  # torch exports it under no public name
 from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
+from torch.distributed.distributed_c10d import AllgatherOptions  # type: ignore[attr-defined]
 
 from mapgen.config.cluster import ClusterSettings
 from mapgen.distributed.membership import Membership
@@ -81,6 +81,7 @@ class GroupFactory:
         return PrefixStore(f"group/{name}/{ranks[0]}-{ranks[-1]}", self.membership.store.client.clone())
 
     def gloo(self, name: str, ranks: Sequence[int]) -> dist.ProcessGroupGloo:
+        # No public call chooses the address of one group.
         options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
         options._devices, options._threads = [self._device], 1
         options._timeout = timedelta(seconds=self.settings.start_timeout_s)
@@ -148,6 +149,7 @@ class TorchGroup(Group):
     def all_reduce(self, tensor: Tensor) -> None:
         self._run("allreduce", dist.AllreduceOptions(), tensor)
 
+    # A backend has these two under public names only from torch 2.14 on.
     def reduce_scatter(self, part: Tensor, whole: Tensor) -> None:
         self._run("_reduce_scatter_base", dist.ReduceScatterOptions(), part, whole)
 

@@ -40,9 +40,10 @@ class DelayByOne(ClusterStrategy):
         super().after_step()
         self._close_phase()
         if not self._team.is_short:
-            self._correction = self._background.submit(
-                self._correction_to_mean, self._weights.parameters.read()
-            )
+            snapshot = self._weights.parameters.read()
+            # MPS aborts when a second thread uses it.
+            snapshot = snapshot.cpu() if snapshot.is_mps else snapshot
+            self._correction = self._background.submit(self._correction_to_mean, snapshot)
 
     def _correction_to_mean(self, snapshot: Tensor) -> Tensor:
         # On the default stream, the next step's kernels would queue behind the sum.

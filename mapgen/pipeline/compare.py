@@ -62,8 +62,9 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
     A class that the reference lacks keeps any earlier comparison, so footprints and centrelines can come
     from two files.
     """
-    folder, spec, started = Path(folder), _reference_spec(reference), time.monotonic()
+    folder, started = Path(folder), time.monotonic()
     read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
+    spec = _reference_spec(reference)
     with claim_folder(folder), tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
         record, work, stored = read_run(folder), Path(scratch), MapFolder(folder)
         if record.map is None:

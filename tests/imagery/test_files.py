@@ -164,12 +164,19 @@ def test_what_else_lies_in_a_folder_is_passed_by(tmp_path):
     for name in ("._a.tif", "a.tif.xml", "a.jpg", "thumb.png", "readme.txt", "Thumbs.db", "roads.gpkg"):
         path.with_name(name).write_bytes(b"\x00\x05\x16\x07")
     path.with_name("a.tif.aux.xml").write_text("<PAMDataset/>", encoding="ascii")
-    (tmp_path / "deep" / "loop").symlink_to(tmp_path, target_is_directory=True)
     write_raster(tmp_path / "map" / "work" / "crop.tif", RGB)
     (tmp_path / "map" / "run.json").touch()
     assert_shows_the_scene(tmp_path)
     assert_shows_the_scene(tmp_path / "deep" / "a*")
     assert_shows_the_scene(tmp_path / "d*" / "*.tif", path, tmp_path / "deep" / ".." / "deep" / "a.tif")
+
+
+@pytest.mark.posix
+def test_a_link_that_leads_in_a_circle_is_followed_once(tmp_path):
+    write_raster(tmp_path / "deep" / "a.tif", RGB)
+    (tmp_path / "deep" / "loop").symlink_to(tmp_path, target_is_directory=True)
+    assert_shows_the_scene(tmp_path)
+    assert_shows_the_scene(tmp_path / "d*" / "*.tif")
 
 
 def test_ids_are_unique(tmp_path):

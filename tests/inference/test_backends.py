@@ -1,3 +1,7 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import torch
@@ -64,6 +68,23 @@ def test_best_quality_does_not_depend_on_the_way_up():
     expected = (upright["direction"][..., ::-1] - 127.5) * np.reshape([1, -1], (2, 1, 1))
     assert np.abs(expected[:, 1]).max() > 3
     assert np.abs(mirrored["direction"] - 127.5 - expected).max() <= 1
+
+
+@pytest.mark.parametrize(("device_type", "patience_s", "together"), [("cpu", 600, 2), ("mps", 1, 0)])
+def test_threads_share_a_cpu_and_take_turns_on_a_gpu(device_type, patience_s, together):
+    meeting, met = threading.Barrier(2, timeout=patience_s), []
+
+    def wait_for_the_other(*_):
+        with suppress(threading.BrokenBarrierError):
+            met.append(meeting.wait())
+
+    predictors = [TorchPredictor(random_model(), device="cpu") for _ in range(2)]
+    for predictor in predictors:
+        predictor.device_type = device_type  # the tensors stay on the CPU
+        predictor._network.head.register_forward_pre_hook(wait_for_the_other)
+    with ThreadPoolExecutor(2) as pool:
+        np.testing.assert_equal(*pool.map(lambda predictor: predictor(RGB, VALID), predictors))
+    assert len(met) == together
 
 
 @pytest.mark.parametrize(

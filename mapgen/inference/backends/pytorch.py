@@ -1,7 +1,7 @@
 """Running a model with torch, as fast as the hardware allows."""
 
 import threading
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -46,17 +46,21 @@ class TorchPredictor:
         self.fingerprint = fingerprint(model.fingerprint(), "torch", self.precision, quality)
         self._network = load_network(model).requires_grad_(False)
         _fold_batch_norms(self._network)
-        self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._encoder = (
-            Dinov2Encoder().to(self._device, self._dtype) if self.card.architecture.foundation else None
-        )
+        self._encoder = Dinov2Encoder() if self.card.architecture.foundation else None
+        with self._hold_device():  # the service opens a new model while the last one maps
+            self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if self._encoder is not None:
+                self._encoder.to(self._device, self._dtype)
+
+    def _hold_device(self) -> AbstractContextManager[Any]:
+        return nullcontext() if self.device_type == "cpu" else _gpu_lock
 
     @torch.inference_mode()
     def __call__(
         self, rgb: NDArray[np.uint8], valid: NDArray[np.bool_], *, features: NDArray[np.float16] | None = None
     ) -> Prediction:
         """`features` are the frozen encoder's, if the caller has them already."""
-        with nullcontext() if self.device_type == "cpu" else _gpu_lock:
+        with self._hold_device():
             return self._predict(rgb, valid, features)
 
     def _predict(
