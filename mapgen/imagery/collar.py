@@ -11,6 +11,10 @@ from rasterio.windows import Window
 
 # The length of fill along the file's edges, from its corners. A white roof in a corner is shorter.
 _MIN_LENGTH_M = 120.0
+# Where nothing declares white as nodata, it may be a warehouse up to this size.
+MAX_WHITE_ROOF_M = 200.0
+# Points on each edge at which fill that reaches no corner is looked for.
+_PROBES = 4
 # How far from black or white a fill may be, as after a conversion from MrSID.
 _MAX_OFFSET = 5
 # How far lossy compression moves the value of plain fill.
@@ -37,10 +41,38 @@ def find_collar(
     edges = _edges(read, shape, reach)
     runs = {is_white: _fill_along(edges, is_white=is_white) for is_white in (False, True)}
     is_white = len(runs[True]) > len(runs[False])
-    if len(runs[is_white]) <= reach:
-        return None
-    # The median, because a run ends in pixels that are mixed with the image.
-    return Collar(is_white, int(np.median(runs[is_white])) + _LOSSY_NOISE * lossy)
+    if len(runs[is_white]) > reach:
+        # The median, because a run ends in pixels that are mixed with the image.
+        return Collar(is_white, int(np.median(runs[is_white])) + _LOSSY_NOISE * lossy)
+    white = Collar(is_white=True, tolerance=_LOSSY_NOISE * lossy)
+    return white if _cuts_an_edge(white, read, shape, math.ceil(MAX_WHITE_ROOF_M / resolution_m)) else None
+
+
+def _cuts_an_edge(
+    collar: Collar, read: Callable[[Window], _Rgb | None], shape: tuple[int, int], reach: int
+) -> bool:
+    """Whether over `reach` pixels of fill lie in a row on an edge, as where a boundary cuts into a tile."""
+
+    def fill_in(window: Window) -> NDArray[np.bool_]:
+        rgb = read(window)
+        return np.zeros(1, bool) if rgb is None else collar.matches(rgb).ravel()
+
+    height, width = shape
+    rows, cols = (np.linspace(0, size - 1, _PROBES + 2, dtype=int).tolist() for size in shape)
+    # Row by row, because a PNG or a JPEG decodes from the top.
+    for row, col in product(rows, cols):
+        lines = []
+        if row in (0, height - 1) and width > reach:
+            lines.append(Window(col - reach, row, 2 * reach + 1, 1))
+        if col in (0, width - 1) and height > reach:
+            lines.append(Window(col, row - reach, 1, 2 * reach + 1))
+        if lines and fill_in(Window(col, row, 1, 1)).all():
+            for line in lines:
+                fill = fill_in(line.crop(height, width))
+                ends = np.flatnonzero(~np.pad(fill, 1))
+                if np.diff(ends).max() - 1 > reach:
+                    return True
+    return False
 
 
 def _edges(read: Callable[[Window], _Rgb | None], shape: tuple[int, int], reach: int) -> list[_Rgb]:

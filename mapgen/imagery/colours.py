@@ -30,7 +30,7 @@ class Colours:
     has_mask: bool
     nodata: float | None
     lossy: bool = False
-    # What `find_collar` found. It is looked for only where no mask says which pixels are blank.
+    # What `find_collar` found: fill that no mask hides.
     collar: Collar | None = None
 
     @property
@@ -55,9 +55,7 @@ class Colours:
         if meanings[0] == ColorInterp.palette:
             return cls(bands, 255.0, _palette(dataset), alpha, has_mask, None)
         white = find_white(dataset, bands.numbers, overviews=overviews)
-        compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", dataset.driver)
-        lossy = any(name in compression for name in ("JPEG", "JP2", "WEBP", "JXL"))
-        return cls(bands, white, None, alpha, has_mask, nodata, lossy)
+        return cls(bands, white, None, alpha, has_mask, nodata, is_lossy(dataset))
 
     def read(self, dataset: DatasetReader, window: Window) -> tuple[Rgb, Mask, Mask]:
         """The colours, the pixels that may be valid, and those that have the colour of nodata fill."""
@@ -89,6 +87,12 @@ class Colours:
         if self.collar:
             fill |= self.collar.matches(rgb)
         return natural_colour(rgb) if self.bands.infrared else rgb, valid, fill
+
+
+def is_lossy(dataset: DatasetReader) -> bool:
+    """A GeoPackage does not say, but its tiles are JPEG by default."""
+    compression = dataset.tags(ns="IMAGE_STRUCTURE").get("COMPRESSION", dataset.driver)
+    return any(name in compression for name in ("JPEG", "JP2", "WEBP", "JXL", "GPKG"))
 
 
 def _palette(dataset: DatasetReader) -> Rgb:

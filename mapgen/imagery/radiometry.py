@@ -19,6 +19,7 @@ _FULL_SCALES = (1.0, 255.0, 1023.0, 2047.0, 4095.0, 10_000.0, 16_383.0, 32_767.0
 # As shares of white: the median of ordinary aerial imagery, and one that is too dark to be meant for display.
 _USUAL_MEDIAN, _RAW_MEDIAN = 0.42, 0.17
 _WHITE_FILLS = (32_767, 65_535)
+_WHITE_FILL_SHARE = 0.001
 _PATCH_PX, _PATCHES, _SCAN_PX, _ENOUGH = 96, 5, 1024, 5000
 
 
@@ -34,6 +35,10 @@ def find_white(dataset: DatasetReader, numbers: tuple[int, ...], *, overviews: b
     values = _sample(dataset, numbers, positive, overviews=overviews)
     if not values.size:
         return 255.0
+    is_top = values == values.max()
+    if _WHITE_FILL_SHARE < is_top.mean() < 1 and values.max() in _FULL_SCALES:  # a white collar
+        below = values[~is_top]
+        values = below if below.max() < values.max() / 2 else values
     median, bright, top = map(float, np.percentile(values, [50, 99, 99.9]))
     full = next((scale for scale in _FULL_SCALES if top <= scale), top)
     # Values that use under half of a sensor's range are raw too. In the range of bytes, they may be forest.

@@ -11,13 +11,12 @@ from affine import Affine
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
+from mapgen.imagery.collar import MAX_WHITE_ROOF_M
 from mapgen.imagery.colours import Colours, Mask, Rgb
 from mapgen.imagery.georeference import compose
 
 # A patch with the colour of blank ground is a shadow or a white roof up to this size.
 MAX_SPECK_M = 40.0
-# Where nothing declares white as nodata, it may be a warehouse up to this size.
-_MAX_WHITE_ROOF_M = 200.0
 # Bounds the file's pixels that are in memory at once.
 _PIECE_PX = 2048
 _MAX_STEP = 256
@@ -85,7 +84,7 @@ class Raster:
     def _blank(self, fill: Mask, rows: range, cols: range) -> Mask:
         """The fill patches that are large, or that are nodata or a collar and touch the raster's edge."""
         may_be_roof = self.colours.has_white_collar and self.colours.nodata is None
-        reach = math.ceil((_MAX_WHITE_ROOF_M if may_be_roof else MAX_SPECK_M) / self.pixel_m)
+        reach = math.ceil((MAX_WHITE_ROOF_M if may_be_roof else MAX_SPECK_M) / self.pixel_m)
         if min(fill.shape) > reach and fill.all():
             return fill
         height, width = map(math.ceil, self.size)

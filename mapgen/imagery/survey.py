@@ -1,24 +1,26 @@
 """What is learned from a file before its first read: its header, and a sample of its pixels."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 from affine import Affine
 from numpy.typing import NDArray
+from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from mapgen.imagery.access import GDAL_ERRORS
+from mapgen.imagery.access import GDAL_ERRORS, Access
 from mapgen.imagery.bands import Bands
 from mapgen.imagery.collar import find_collar
-from mapgen.imagery.colours import Colours, Mask, Rgb
+from mapgen.imagery.colours import Colours, Mask, Rgb, is_lossy
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.georeference import arcgis_correction, compose, crs_of, locate
 from mapgen.imagery.pool import DatasetPool
 from mapgen.imagery.radiometry import sample_windows
 from mapgen.imagery.raster import RINGING_PX, grown
 from mapgen.imagery.stretch import Levels, measure
-from mapgen.imagery.vrt import MemberCheck
+from mapgen.imagery.vrt import MemberCheck, members_of
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,23 @@ def survey_header(location: str, pool: DatasetPool, bands: Bands | None) -> Surv
         factors = dataset.overviews(1) if trusted else []
         colours = Colours.of(dataset, bands, overviews=trusted)
         members = MemberCheck(dataset, pool.access)
+        colours = replace(colours, lossy=colours.lossy or _has_lossy_members(dataset, pool.access))
         return Survey(crs, correction, dataset.shape, resolution_m, factors, colours, members)
+
+
+def _has_lossy_members(dataset: DatasetReader, access: Access, *, depth: int = 0) -> bool:
+    """Judged by a VRT's first member."""
+    for member in members_of(dataset, depth=depth)[:1]:
+        with suppress(*GDAL_ERRORS), access.open(member.location) as inner:  # its own cells will fail
+            return is_lossy(inner) or _has_lossy_members(inner, access, depth=depth + 1)
+    return False
 
 
 def survey_pixels(location: str, pool: DatasetPool, header: Survey) -> Survey:
     """Add the file's collar and its levels. Call it within `Access.attempt`."""
-    found, colours = header, header.colours
-    if not (colours.has_mask or colours.alpha):
-        sampler = _Sampler(location, pool, found)
-        collar = find_collar(sampler.rgb, found.shape, resolution_m=found.resolution_m, lossy=colours.lossy)
-        found = replace(found, colours=replace(colours, collar=collar))
+    colours, sampler = header.colours, _Sampler(location, pool, header)
+    collar = find_collar(sampler.rgb, header.shape, resolution_m=header.resolution_m, lossy=colours.lossy)
+    found = replace(header, colours=replace(colours, collar=collar))
     patches = _Sampler(location, pool, found).patches()
     return replace(found, levels=measure(patches, stops_early=not pool.access.settings.stretch))
 
@@ -71,8 +80,13 @@ class _Sampler:
     survey: Survey
 
     def rgb(self, window: Window) -> Rgb | None:
+        """What a mask hides is grey here: only fill that passes for ground is a collar."""
         read = self._read(window)
-        return read[0] if read else None
+        if read is None:
+            return None
+        rgb, valid, _ = read
+        colours = self.survey.colours
+        return np.where(valid, rgb, np.uint8(128)) if colours.has_mask or colours.alpha else rgb
 
     def patches(self) -> Iterator[NDArray[np.uint8]]:
         """The (3, N) colours of each sample, without fill."""

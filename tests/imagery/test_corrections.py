@@ -8,7 +8,7 @@ import rasterio
 
 from mapgen.config.sources import SourceSettings
 from mapgen.imagery.mosaic import open_mosaic
-from tests.support.rasters import WEST, scene, window_at, write_raster
+from tests.support.rasters import WEST, scene, window_at, write_raster, write_vrt
 
 WINDOW = window_at(256, 256)
 RGB = scene(256, 256)
@@ -65,8 +65,9 @@ def test_a_collar_that_is_nearly_black_or_white(tmp_path, value):
     assert valid[~COLLAR].mean() > 0.99
 
 
-def test_a_white_collar_does_not_darken_12_bit_imagery(tmp_path):
-    pixels = read_alone(tmp_path, np.where(COLLAR, 65_535, RGB.astype(np.uint16) * 16).astype(np.uint16))
+@pytest.mark.parametrize(("white", "gain"), [(65_535, 16), (4095, 16), (2047, 4)])
+def test_a_white_collar_does_not_darken_imagery_of_more_bits(tmp_path, white, gain):
+    pixels = read_alone(tmp_path, np.where(COLLAR, white, RGB.astype(np.uint16) * gain).astype(np.uint16))
     assert np.array_equal(pixels.valid, ~COLLAR)
     assert error(pixels, RGB).max() <= 1
 
@@ -77,8 +78,27 @@ def test_a_white_warehouse_in_a_corner_is_no_collar(tmp_path):
     assert read_alone(tmp_path, pixels).valid.all()
 
 
-def test_a_compressed_white_collar_leaves_no_white_rim(tmp_path):
-    valid = open_mosaic([write_raster(tmp_path / "a.tif", collared(255), **JPEG)]).read(WINDOW).valid
+@pytest.mark.parametrize(("length_px", "is_blank"), [(400, True), (300, False)])
+@pytest.mark.parametrize("turns", range(4))
+def test_white_that_cuts_into_an_edge_is_blank_if_no_roof_is_as_long(tmp_path, length_px, is_blank, turns):
+    white = np.zeros((768, 768), bool)
+    white[:100, 130 : 130 + length_px] = True
+    white = np.rot90(white, turns)
+    path = write_raster(tmp_path / "a.tif", np.where(white, np.uint8(255), np.tile(RGB, (3, 3))))
+    assert np.array_equal(open_mosaic([path]).read(window_at(768, 768)).valid, ~(white & is_blank))
+
+
+@pytest.mark.parametrize("value", [0, 255])
+def test_a_collar_that_a_mask_calls_ground(tmp_path, value):
+    path = write_raster(tmp_path / "a.tif", collared(value), mask=np.ones((256, 256), bool))
+    assert np.array_equal(open_mosaic([path]).read(WINDOW).valid, ~COLLAR)
+
+
+@pytest.mark.parametrize("kind", ["GeoTIFF", "VRT", "GeoPackage"])
+def test_a_compressed_white_collar_leaves_no_white_rim(tmp_path, kind):
+    name, profile = ("a.gpkg", {"driver": "GPKG"}) if kind == "GeoPackage" else ("a.tif", JPEG)
+    path = write_raster(tmp_path / name, collared(255), **profile)
+    valid = open_mosaic([write_vrt(tmp_path / "a.vrt", path) if kind == "VRT" else path]).read(WINDOW).valid
     assert valid[COLLAR].mean() < 0.002
     assert valid[~COLLAR].mean() > 0.99
 
