@@ -24,7 +24,7 @@ from shapely import Geometry
 from mapgen.config.text import NARROW, decode
 from mapgen.errors import InputError
 from mapgen.geo.crs import LONLAT, Bounds
-from mapgen.geo.unpacking import head_of
+from mapgen.geo.unpacking import head_of, text_head_of
 from mapgen.geo.wkb import is_curved, readable
 
 _BATCH_ROWS = 4096
@@ -78,7 +78,7 @@ class GdalTable:
         self._open_options = _open_options(path)
         with reading(name):
             info = pyogrio.read_info(self._path, layer=layer, **self._open_options)
-        self.crs: str | None = info["crs"]
+        self.crs: str | None = info["crs"] or _projection_file(path)
         self.fields: list[str] = list(info["fields"])
         # Without an index, GDAL's filter saves little, and hides the rows whose geometry it cannot read.
         self._indexed = info["capabilities"]["fast_spatial_filter"] or info["driver"] == "ESRI Shapefile"
@@ -154,6 +154,12 @@ class ParquetTable:
                     batch = _batch(numbers, rows.column(self._geometry).to_pylist(), rows, fields)
                 first += len(rows)
                 yield batch
+
+
+def _projection_file(path: Path) -> str | None:
+    """A CAD drawing has no CRS of its own, so ArcGIS and QGIS users keep a .prj file beside it."""
+    sidecars = filter(Path.is_file, (path.with_suffix(".prj"), path.with_suffix(".PRJ")))
+    return next((text_head_of(sidecar).strip() or None for sidecar in sidecars), None)
 
 
 def _open_options(path: Path) -> dict[str, str]:

@@ -5,6 +5,7 @@ writes. GDAL drops in silence a feature whose `type` is missing or in lower case
 """
 
 import hashlib
+import logging
 import re
 import tempfile
 from collections.abc import Iterator
@@ -38,6 +39,9 @@ _SEPARATORS = np.frombuffer(b",\x1eABCDEFGHIJKLMNOPQRSTUVWXYZ", np.uint8)
 _COLLECTION = b'{"type":"FeatureCollection","features":'
 # GDAL would go by these suffixes, and not by the content.
 _TABLE_SUFFIXES = (".csv", ".tsv", ".psv")
+_ARCGIS_PAGE = re.compile(rb'"exceededTransferLimit"\s*:\s*true')
+
+log = logging.getLogger(__name__)
 
 
 def is_json(text_head: str) -> bool:
@@ -51,6 +55,12 @@ def checked_json(path: Path, name: str) -> Iterator[Path]:
     for chunk in _tidy_chunks(path):
         checker.feed(chunk)
         tidy.update(chunk)
+        if _ARCGIS_PAGE.search(chunk):
+            log.warning(
+                "%s holds only the first features of its layer: ArcGIS marked it exceededTransferLimit. "
+                "Download the whole layer.",
+                name,
+            )
     checker.finish()
     head = text_head_of(path)
     is_list = head.startswith("[") and checker.has_features

@@ -4,9 +4,12 @@ import json
 import logging
 import math
 import os
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,6 +35,8 @@ _SUFFIXES = (
 )
 # These count only where there is nothing else: beside a dataset, they are its metadata.
 _PLAIN_SUFFIXES = (".json", ".jsonl", ".ndjson", ".tsv", ".csv")
+_TEXT_GEOMETRY = re.compile(r'"(coordinates|rings|paths)"|(POLYGON|LINESTRING)[ Z]*\(')
+_SAMPLE_ROWS = 2000
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +57,11 @@ class VectorLayer:
         self.fields = {field.lower().strip(): field for field in table.fields}
         self._table = table
         self._crs = table.crs or LONLAT
+
+    @cached_property
+    def sample(self) -> list[Record]:
+        """The first rows with all of their fields, from which to judge what the layer holds."""
+        return list(islice(self.records(fields=self.fields), _SAMPLE_ROWS))
 
     def records(self, *, bounds: Bounds | None = None, fields: Collection[str] = ()) -> Iterator[Record]:
         """Stream the rows, with the named fields. Rows outside the lon/lat bounds are left out."""
@@ -167,16 +177,24 @@ def _datasets(path: Path, stack: ExitStack) -> list[Path]:
     if not path.is_dir() or path.suffix.lower() == ".gdb":
         return [path]
     inside = _entries(path)
-    archives = [entry for entry in inside if entry.suffix.lower() == ".zip"]
     if not any(map(_is_dataset, inside)):  # a folder of downloads, as TIGER has one for each county
-        inside += [
-            entry for archive in archives for entry in _entries(stack.enter_context(unpacked(archive)))
-        ]
-    else:
+        archives = [entry for entry in inside if entry.suffix.lower() == ".zip"]
+        inside = [entry for entry in inside if entry.suffix.lower() != ".zip"]
         for archive in archives:
-            log.warning("Skipping %s, which lies beside other data. To read it, name it.", archive.name)
-    datasets = list(filter(_is_dataset, inside))
-    return datasets or [entry for entry in inside if entry.suffix.lower() in _PLAIN_SUFFIXES]
+            inside += _entries(stack.enter_context(unpacked(archive)))
+    if datasets := list(filter(_is_dataset, inside)):
+        warn_of_unread(entry for entry in inside if not _is_dataset(entry))
+        return datasets
+    return [entry for entry in inside if entry.suffix.lower() in _PLAIN_SUFFIXES]
+
+
+def warn_of_unread(entries: Iterable[Path]) -> None:
+    """Name those of a folder's entries that may hold vectors."""
+    for entry in entries:
+        suffix = entry.suffix.lower()
+        is_text = suffix in _PLAIN_SUFFIXES
+        if _TEXT_GEOMETRY.search(text_head_of(entry)) if is_text else suffix == ".zip" or _is_dataset(entry):
+            log.warning("Skipping %s, which lies beside other data. To read it, name it.", entry.name)
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -204,6 +222,10 @@ def _plain(value: object) -> Value:
             value = json.loads(value)
     if isinstance(value, dict) and "primary" in value:  # Overture's names
         return _plain(value["primary"])
+    if isinstance(value, list) and value and isinstance(value[0], tuple):  # Arrow's map
+        value = {str(key): item for key, item in value}
+    if isinstance(value, dict):
+        return json.dumps(value, default=str)
     if isinstance(value, list):
         return ";".join(str(_plain(item)) for item in value) or None
     return str(value).strip() or None

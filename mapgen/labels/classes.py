@@ -5,6 +5,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
+import shapely
+
 from mapgen.config.labels import LabelRules
 from mapgen.geo.vectors import VectorLayer
 
@@ -12,12 +14,19 @@ BUILDING, ROAD, IGNORE = "building", "road", "ignore"
 # Values of OSM's `highway` that are not roads, unless the rules give them a width.
 PATHS = ("footway", "path", "cycleway", "steps", "pedestrian", "bridleway", "proposed", "construction")
 
-# `layer` is where CAD drawings have the class. `type` is left out: counties put Ave, Way or Trail in it.
+# `layer` is where CAD drawings have the class. `type` counts only by its values: counties put Trail in it.
 _USUAL_COLUMNS = (
     *("class", "subtype", "mtfcc", "class_name", "classname", "classes", "class_names"),
     *("label", "labels", "category", "feature_class", "feature_type", "layer"),
+    *("natural", "railway", "waterway"),
 )
-_OTHER_COLUMN = re.compile(r"class|categ|kind|label|cover|type$|^(feature|object|f_?code)$")
+# GDAL, ArcGIS and rasterio write a polygonized mask's values to `dn`, `gridcode` and `raster_val`.
+_OTHER_COLUMN = re.compile(
+    r"class|categ|kind|label|cover|fcc|type$|^(feature|object|f_?code|dn|grid_?code|raster_val|value)$"
+)
+# Values that show a column to hold classes. No street suffix is among them, and no land use of a building.
+_BUILDING_CLASS = re.compile(r"(building|bldg|structure)s?|(building[ _-]?)?footprints?")
+_ROAD_CLASS = re.compile(r"residential|tertiary|secondary|unclassified|footway|local|collector|s1[1-8]\d0")
 _MAX_CLASSES = 30
 
 # The Census Bureau's feature class codes (MTFCC) for roads.
@@ -41,7 +50,8 @@ _TIGER = {
 _TIGER_OTHER_LINES = re.compile(r"[hlpr]\d{4}")
 _WORDS = {
     BUILDING: r"(building|bldg)( ?(footprint|outline))?|footprint|structure|house|garage|shed|roof|apartment",
-    ROAD: r"road(way)?|street|highway|(road |street )?cent(er|re) ?line|paved road|unpaved road",
+    ROAD: r"road(way)?|street|highway|(road |street )?cent(er|re) ?line|(un)?paved road|"
+    r"local|collector|arterial",
     IGNORE: (
         r"background|(no|non|not) ?building|no ?data|water|river|stream|canal|lake|pond|(swimming )?pool|"
         r"tree|(low )?vegetation|grass|forest|woodland|barren|bare (soil|ground)|clutter|car|vehicle|"
@@ -63,7 +73,7 @@ class Classifier:
         if named and named not in layer.fields:
             log.warning("%s has no column `%s`, which labels.class_column names.", layer.source, named)
         self._is_named = named in layer.fields
-        self._used = [named] if self._is_named else [name for name in _USUAL_COLUMNS if name in layer.fields]
+        self._used = [named] if self._is_named else _class_columns(layer)
         self._unused = [
             name for name in layer.fields if _OTHER_COLUMN.search(name) and name not in self._used
         ]
@@ -122,6 +132,25 @@ class Classifier:
                 return value
             meaning = IGNORE if _TIGER_OTHER_LINES.fullmatch(value) else _TIGER.get(value)
         return _fitting(meaning or _word_meaning(re.sub(r"[\s_-]+", " ", value)), is_polygon)
+
+
+def _class_columns(layer: VectorLayer) -> list[str]:
+    """Those with a usual name, and those whose first rows hold a few values that are plainly classes."""
+    usual = [name for name in _USUAL_COLUMNS if name in layer.fields]
+    values: dict[str, set[str]] = defaultdict(set)
+    telling: set[str] = set()
+    for record in layer.sample:
+        is_line = shapely.get_dimensions(record.geometry) == 1
+        for name, value in record.attributes.items():
+            if isinstance(value, str) and len(values[name]) <= _MAX_CLASSES:
+                words = split_list(value)
+                values[name].update(words)
+                names_roads = (
+                    is_line and _OTHER_COLUMN.search(name) and any(map(_ROAD_CLASS.fullmatch, words))
+                )
+                if names_roads or any(map(_BUILDING_CLASS.fullmatch, words)):
+                    telling.add(name)
+    return usual + sorted(name for name in telling - {*usual} if len(values[name]) <= _MAX_CLASSES)
 
 
 def split_list(text: str) -> list[str]:

@@ -1,8 +1,10 @@
 """Labels from ordinary vector files: a county's footprints, an export of OSM, or a map of our own."""
 
+import json
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +15,13 @@ from mapgen.config.labels import LabelRules
 from mapgen.geo.vectors import Record, VectorLayer, open_layers, several_layers
 from mapgen.labels.candidates import Candidate, SearchArea
 from mapgen.labels.classes import BUILDING, IGNORE, PATHS, ROAD, Classifier, split_list
-from mapgen.labels.outlines import join_walls, lines_are_outlines
+from mapgen.labels.outlines import (
+    enclosed_area,
+    join_faces,
+    join_walls,
+    lines_are_outlines,
+    polygons_are_faces,
+)
 from mapgen.labels.tags import is_yes
 
 log = logging.getLogger(__name__)
@@ -43,8 +51,9 @@ _ONEWAY_OF_GEOFABRIK = {"F": "yes", "T": "-1", "B": "no"}
 _OTHER_TAG = re.compile(r'(?:^|,)"([\w:]+)"=>"((?:[^"\\]|\\.)*)"')
 # OSM's, Overture's and TIGER's.
 _NAME_FIELDS = ("name", "names", "names.primary", "fullname")
-_PUBLISHERS_FIELDS = ("fclass", "other_tags", "subclass", "road_flags", "is_underground")
+_PUBLISHERS_FIELDS = ("fclass", "other_tags", "tags", "subclass", "road_flags", "is_underground")
 _PART = re.compile(r"part-\d+")
+_NUMBER = re.compile(r"\d+")
 _COMMON_BUILDINGS = ("yes", "no", "house", "detached", "apartments")
 
 
@@ -53,21 +62,40 @@ def read_layers(
 ) -> Iterator[Candidate]:
     """Stream the shapes near the ground from an unpacked file. `name` is for messages."""
     with open_layers(path, name=name, layer=layer) as layers:
-        # Microsoft and Overture publish one table as many files named part-00000 and so on.
-        if layer or len(layers) == 1 or all(_PART.match(one.name) for one in layers):
+        if layer or len(layers) == 1 or _are_one_table(layers, path):
             chosen = dict.fromkeys(layers, frozenset({_LINES, _POLYGONS}))
         else:
-            chosen = _label_layers(layers, name)
+            chosen = _label_layers(layers, name, in_folder=path.is_dir())
         for one, dimensions in chosen.items():
             yield from _LayerReader(one, dimensions, rules, search).candidates()
 
 
-def _label_layers(layers: list[VectorLayer], name: str) -> dict[VectorLayer, frozenset[int]]:
+def _are_one_table(layers: list[VectorLayer], path: Path) -> bool:
+    """Publishers split a table into files that are named for parts, quadkeys or counties."""
+    forms = {(_NUMBER.sub("0", layer.name), frozenset(layer.fields)) for layer in layers}
+    return all(_PART.match(layer.name) for layer in layers) or (path.is_dir() and len(forms) == 1)
+
+
+def _label_layers(
+    layers: list[VectorLayer], name: str, *, in_folder: bool
+) -> dict[VectorLayer, frozenset[int]]:
     """The layers whose name or columns say buildings or roads. Parcels and lakes are polygons too."""
     chosen = {layer: dimensions for layer in layers if (dimensions := _declared_dimensions(layer))}
     if not chosen:
         raise several_layers(name, layers)
     log.info("Reading the layers %s of %s.", ", ".join(layer.name for layer in chosen), name)
+    others = [
+        layer.name for layer in layers if layer not in chosen and layer.name not in (*_OWN_EXTRAS, "coverage")
+    ]
+    if others and in_folder:
+        log.warning(
+            "Skipping %s in %s, which no name or column shows to be buildings or roads. "
+            "To read one, give %s:%s too.",
+            ", ".join(others[:8]),
+            name,
+            name,
+            others[0],
+        )
     return chosen
 
 
@@ -97,6 +125,8 @@ class _LayerReader:
         self._classifier = Classifier(layer, rules)
         # Lines of buildings that are not closed by themselves.
         self._walls: list[Candidate] = []
+        self._faces: list[Candidate] = []
+        self._has_faces = polygons_are_faces(layer)
 
     def candidates(self) -> Iterator[Candidate]:
         rules, search = self._rules, self._search
@@ -111,6 +141,8 @@ class _LayerReader:
                 found = True
                 yield from self._classified(self._candidate(record))
         yield from self._joined_walls()
+        for footprint, number in join_faces([face.geometry for face in self._faces]) if self._faces else ():
+            yield replace(self._faces[number], geometry=footprint)
         self._classifier.warn_of_unknown_classes()
         if not found:  # see where the layer does lie, and whether its coordinates make sense, for the error
             for record in self._layer.records():
@@ -137,7 +169,7 @@ class _LayerReader:
                 self._search.skipped["neither building nor road by their class"] += 1
                 return
             if dimension == _LINES and (meaning == BUILDING or (not meaning and self._has_outlines)):
-                footprint = shapely.build_area(row.geometry)
+                footprint = enclosed_area(row.geometry)
                 if footprint.is_empty:
                     self._walls.append(row)
                     return
@@ -146,6 +178,8 @@ class _LayerReader:
                 row = replace(row, tags=_with_highway(row.tags, meaning), classified=True)
         if dimension and dimension not in self._dimensions:  # points are counted later
             self._search.skipped["polygons among roads, or lines among buildings"] += 1
+        elif dimension == _POLYGONS and self._has_faces and not row.classified:
+            self._faces.append(row)
         else:
             yield row
 
@@ -172,12 +206,22 @@ def _with_highway(tags: dict[str, str], highway: str) -> dict[str, str]:
 
 def _holds(layer: VectorLayer, field: str, osm_values: set[str]) -> bool:
     """A county's HIGHWAY column holds route numbers. Only OSM's own values make a column a tag."""
-    records = layer.records(fields=[field]) if field in layer.fields else ()
-    return any(osm_values.intersection(split_list(str(record.attributes.get(field)))) for record in records)
+    records = layer.records(fields=[field, "tags"]) if layer.fields.keys() & {field, "tags"} else ()
+    return any(osm_values.intersection(split_list(_columns(record).get(field, ""))) for record in records)
+
+
+def _columns(record: Record) -> dict[str, str]:
+    """As text. QuackOSM and osmtogeojson keep all of OSM's tags as one table in the column `tags`."""
+    columns = {name: str(value) for name, value in record.attributes.items()}
+    if columns.get("tags", "").startswith("{"):
+        with suppress(ValueError, RecursionError):
+            tags = json.loads(columns["tags"])
+            columns = {key: str(value) for key, value in tags.items() if value is not None} | columns
+    return columns
 
 
 def _tags(record: Record, road_field: str | None, rules: LabelRules) -> dict[str, str]:
-    tags = {name: str(value) for name, value in record.attributes.items()}
+    tags = _columns(record)
     tags |= dict(_OTHER_TAG.findall(tags.pop("other_tags", "")))
     if name := next((tags[field] for field in _NAME_FIELDS if field in tags), None):
         tags["name"] = name

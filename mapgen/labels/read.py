@@ -18,7 +18,7 @@ from mapgen.errors import InputError
 from mapgen.geo import Bounds, Feature
 from mapgen.geo.area import swap_hint
 from mapgen.geo.unpacking import unpacked
-from mapgen.geo.vectors import split_spec
+from mapgen.geo.vectors import split_spec, warn_of_unread
 from mapgen.labels.candidates import Candidate, SearchArea
 from mapgen.labels.layers import read_layers
 from mapgen.labels.osm import osm_format, read_osm
@@ -85,7 +85,9 @@ def _candidates(file: Path, layer: str | None, rules: LabelRules, search: Search
         for extract, form in extracts.items():
             search.has_osm_file = True
             yield from read_osm(extract, form, name=str(file), rules=rules, search=search)
-        if not extracts:
+        if extracts:
+            warn_of_unread(entry for entry in inside if entry not in extracts)
+        else:
             yield from read_layers(plain, name=str(file), layer=layer, rules=rules, search=search)
 
 

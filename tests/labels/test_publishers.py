@@ -9,6 +9,7 @@ from itertools import pairwise
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pyogrio
+import pyproj
 import pytest
 import shapely
 
@@ -203,3 +204,96 @@ def test_a_3d_model_gives_one_footprint(tmp_path, name, options):
     pyogrio.write_arrow(pa.table({"shape": [tin]}), tmp_path / name, **layout, **options)
     labels = read(tmp_path, tmp_path / name)
     assert (sizes(labels), labels.skipped) == (([120], []), {})
+
+
+@pytest.mark.parametrize("column", ["type", "SURFACE", "name", "tags"])
+def test_a_class_column_of_any_name_is_known_by_its_values(tmp_path, column):
+    rows = [(HOUSE, {column: "Building"}), (SHED, {column: "Driveway"}), (LOT, {column: "background"})]
+    assert sizes(read(tmp_path, save_geojson(tmp_path / "a.geojson", *rows))) == ([120], [])
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "lengths_m"),
+    [
+        ("type", ("residential", "footway"), [20]),
+        ("RDCLASS", ("Local", "Trail"), [20]),
+        ("mtfcc_code", ("S1400", "S1710"), [20]),
+        ("waterway", (None, "stream"), [20]),
+        ("type", ("Road", "Trail"), [20, 30]),
+        ("zoning", ("Residential", "Forest"), [20, 30]),
+    ],
+)
+def test_road_classes_count_but_not_street_suffixes_or_zones(tmp_path, column, values, lengths_m):
+    rows = [(line(length_m), {column: value}) for length_m, value in zip((20, 30), values, strict=True)]
+    assert sizes(read(tmp_path, save_geojson(tmp_path / "a.geojson", *rows))) == ([], lengths_m)
+
+
+def test_the_values_of_a_polygonized_mask_are_warned_of(tmp_path, caplog):
+    read(tmp_path, save_geojson(tmp_path / "a.geojson", (HOUSE, {"DN": 255}), (LOT, {"DN": 0})))
+    assert "`dn` that are not used (0, 255)" in caplog.text
+
+
+def test_osms_tags_as_a_table_in_one_column(tmp_path):
+    shapes = [HOUSE, LOT, line(20), line(30)]
+    tags = [{"building": "yes"}, {"amenity": "parking"}, {"highway": "primary"}, {"highway": "footway"}]
+    rows = [(shape, {"tags": table}) for shape, table in zip(shapes, tags, strict=True)]
+    maps = pa.array([list(table.items()) for table in tags], pa.map_(pa.string(), pa.string()))
+    for path in (
+        save_geojson(tmp_path / "a.geojson", *rows),
+        save_parquet(tmp_path / "a", shapes, tags=maps),
+    ):
+        assert sizes(read(tmp_path, path)) == ([120], [20])
+
+
+def test_a_folder_of_files_named_for_their_quadkeys(tmp_path):
+    (tmp_path / "tiles").mkdir()
+    for quadkey, building in (("023010203", HOUSE), ("023010210", SHED)):
+        (tmp_path / "tiles" / f"{quadkey}.csv.gz").write_bytes(gzip.compress(json_lines(building)))
+    assert sizes(read(tmp_path, tmp_path / "tiles")) == ([25, 120], [])
+
+
+@pytest.mark.parametrize(
+    ("used", "skipped"),
+    [("buildings.geojson", "east.geojson"), ("buildings.geojson", "east.json"), ("town.osm", "east.geojson")],
+)
+def test_no_file_of_a_folder_is_skipped_in_silence(tmp_path, caplog, used, skipped):
+    (folder := tmp_path / "labels").mkdir()
+    (folder / used).write_bytes(b'<osm version="0.6"></osm>' if used == "town.osm" else json_lines(HOUSE))
+    (folder / skipped).write_bytes(json_lines(SHED))
+    (folder / "metadata.json").write_text('{"licence": "ODbL"}', encoding="utf-8")
+    read(tmp_path, folder)
+    assert [message.split()[1][:4] for message in caplog.messages] == ["east"]
+
+
+def test_one_page_of_an_arcgis_query_is_warned_of(tmp_path, caplog):
+    page = collection((HOUSE, {})) | {"properties": {"exceededTransferLimit": True}}
+    (tmp_path / "query.geojson").write_text(json.dumps(page), encoding="utf-8")
+    assert sizes(read(tmp_path, tmp_path / "query.geojson")) == ([120], [])
+    assert "only the first features" in caplog.text
+
+
+def test_outlines_that_nearly_close_or_share_a_row(tmp_path):
+    rings = [shapely.get_coordinates(outline) for outline in (HOUSE, SHED)]
+    for ring in rings:
+        ring[-1] += 0.05
+    for rows in (map(shapely.LineString, rings), [shapely.MultiLineString(rings)]):
+        path = save_geojson(tmp_path / "export.geojson", *((row, {}) for row in rows))
+        assert sizes(read(tmp_path, path)) == ([25, 120], [])
+
+
+def test_a_drawing_is_placed_by_its_prj_file(tmp_path):
+    rings = [[(WEST + x, NORTH - y) for x, y in one.exterior.coords] for one in (HOUSE, SHED)]
+    table = pa.table({"shape": [shapely.LineString(ring).wkb for ring in rings]})
+    layout = {"geometry_name": "shape", "geometry_type": "LineString", "crs": "EPSG:32611"}
+    pyogrio.write_arrow(table, tmp_path / "buildings.dxf", **layout)
+    (tmp_path / "buildings.prj").write_text(pyproj.CRS(32611).to_wkt("WKT1_ESRI"), encoding="utf-8")
+    assert sizes(read(tmp_path, tmp_path / "buildings.dxf")) == ([25, 120], [])
+
+
+def test_the_faces_of_3d_models_in_rows_of_their_own(tmp_path):
+    faces = []
+    for building in (HOUSE, SHED):
+        a, b, c, d, _ = corners = building.exterior.coords
+        faces += [(a, b, c), (a, c, d), *((start, end, end, start) for start, end in pairwise(corners))]
+    path = save_geojson(tmp_path / "a.geojson", *((shapely.Polygon(face), {}) for face in faces))
+    assert sizes(read(tmp_path, path)) == ([25, 120], [])
