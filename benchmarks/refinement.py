@@ -1,10 +1,11 @@
-"""What label repair gains, on the Californian chips. Every row starts from ImageNet weights.
+"""What label repair gains, on Californian chips and farms. Every row starts from ImageNet weights.
 
     python -m benchmarks.refinement DATA --scorer score.py --work out/refinement [--rows NAME...]
 
 Each row trains on `train/mapped` (the `gaps` rows on all of `train`), maps `test`, and is scored against the
 clean OSM. It is appended to the results file as soon as it is done, and is then not run again.
 `plain-converged` goes on from `plain`, half a budget at a time, until validation gains under 0.005.
+The `rural` rows train on the farms, with all of their buildings or 30% of them, and map the test farms.
 The oracle row is that model at the thresholds that are best on the test set, to be fair to the baseline.
 At the end, the full loop is compared with the U-Net alone by a paired bootstrap over the test chips.
 """
@@ -12,6 +13,7 @@ At the end, the full loop is compared with the U-Net alone by a paired bootstrap
 import argparse
 import json
 import logging
+import random
 import shutil
 import subprocess
 import sys
@@ -22,11 +24,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import osmium
+
 import mapgen
 from benchmarks import worklist
 from benchmarks.bootstrap import overlaps_by_chip, paired_gain
 from benchmarks.label_quality import Truth, repaired_labels
-from mapgen.config.training import RefineSettings
+from mapgen.config.training import RefineSettings, TrainingSettings
 from mapgen.model.folder import load_model
 from mapgen.store.history import TrainingRecord
 from mapgen.store.run import read_run
@@ -37,6 +41,7 @@ CONVERGED_GAIN = 0.005
 EQUAL_COMPUTE_SHARE = 1.05
 ORACLE_THRESHOLDS = (0.05, 0.15, 0.3, 0.5)
 SEEDS = (0, 1)
+RURAL_REMOVED_SHARE = 0.7
 Figures = dict[str, float]
 
 
@@ -48,6 +53,7 @@ class Row:
     seed: int = 0
     imagery: str = "train/mapped"
     after: str | None = None
+    rural: bool = False
 
 
 ROWS = {
@@ -62,6 +68,9 @@ ROWS = {
     "no-harm": Row(damaged=False),
     "gaps-plain": Row(damaged=False, rounds=0, imagery="train"),
     "gaps-loop": Row(damaged=False, imagery="train"),
+    "rural-complete": Row(damaged=False, rounds=0, imagery="train/farms", rural=True),
+    "rural-plain": Row(rounds=0, imagery="train/farms", rural=True),
+    "rural-loop": Row(imagery="train/farms", rural=True),
 }
 
 
@@ -75,6 +84,21 @@ class Benchmark:
     def osm(self, *, damaged: bool) -> Path:
         return self.data / ("osm_damaged.osm.pbf" if damaged else "osm.osm.pbf")
 
+    @property
+    def country(self) -> Path:
+        return self.data.with_name("country")
+
+    def rural_labels(self, *, damaged: bool) -> Path:
+        complete, thinned = self.country / "labels.osm.pbf", self.work / "few-buildings.osm.pbf"
+        if damaged and not thinned.exists():
+            self.work.mkdir(parents=True, exist_ok=True)
+            draws = random.Random(0)
+            with osmium.SimpleWriter(thinned) as writer:
+                for element in osmium.FileProcessor(complete):
+                    if "building" not in element.tags or draws.random() >= RURAL_REMOVED_SHARE:
+                        writer.add(element)
+        return thinned if damaged else complete
+
     def measure(self, name: str) -> Figures:
         row, out = ROWS[name], self.work / name
         if name == "oracle":
@@ -82,6 +106,11 @@ class Benchmark:
         figures, record = self.train(name), _record_of(out)
         best = record.rounds[record.best_round]
         figures |= {"validation": best.score, "best_round": best.round}
+        if row.rural:
+            farms, unsure = self.country / "test_farms", self.country / "unsure.geojson"
+            mapgen.predict(farms, model=out / "model", out=out / "test")
+            labels = self.rural_labels(damaged=False)
+            return figures | score(self.scorer, out / "test", farms, labels, "--ignore", unsure)
         figures |= self._score(out / "model", out / "test", compare=row.damaged and row.rounds != 0)
         if best.cyclegan_iou is not None:
             figures |= {
@@ -119,10 +148,11 @@ class Benchmark:
         return figures
 
     def _train(self, row: Row, out: Path, *, init: str | Path, seed: int, steps: int) -> TrainingRecord:
+        training = TrainingSettings(ignore=[self.country / "unsure.geojson"] if row.rural else [])
         mapgen.train(
-            mapgen.Recipe(refine=RefineSettings(cyclegan=row.cyclegan)),
-            imagery=self.data / row.imagery,
-            osm=self.osm(damaged=row.damaged),
+            mapgen.Recipe(training=training, refine=RefineSettings(cyclegan=row.cyclegan)),
+            imagery=(self.country if row.rural else self.data) / row.imagery,
+            osm=(self.rural_labels if row.rural else self.osm)(damaged=row.damaged),
             out=out,
             rounds=row.rounds,
             steps=steps,
@@ -186,7 +216,7 @@ def _rows_in(results: Path) -> dict[str, dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder that holds california/")
+    parser.add_argument("data", type=Path, help="the folder that holds california/ and country/")
     parser.add_argument("--scorer", type=Path, required=True, help="the independent scoring script")
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=2400)
