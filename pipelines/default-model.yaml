@@ -1,4 +1,4 @@
-# Step 4 of making the shipped models: the default one, distilled from the large one. See models/README.md.
+# Step 4 of making the shipped models: the default one, with its own mistakes mined. See models/README.md.
 # In the benchmark data folder: mapgen train default-model --out default-model
 imagery:
   - california/train
@@ -16,18 +16,18 @@ training:
   unlabelled_weight: 0.13
   hard_example_mining: true
   rounds: 1
-  steps: 6000
+  steps: 11000
   crop_px: 160
   # Fine-tuning uses 0.3 of it.
   learning_rate: 0.03
   augmentation: 0.6
-  # Every Californian chip, and a patch or two of each unlabelled image.
-  max_patches: 704
+  # Of the unlabelled imagery. Each patch costs the teacher about a second.
+  max_patches: 700
   validation_share: 0.08
   ignore: [country/unsure.geojson]
   cache: cache
   subsets:
-    california: {imagery: [california/train], weight: 0.29}
+    california: {imagery: [california/train], weight: 0.29, max_patches: 704}
     massachusetts: {imagery: [massachusetts/train], weight: 0.15, max_patches: 195}
     farms: {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.25, max_patches: 900}
     towns: {imagery: [country/train/towns], buildings: complete, roads: complete, weight: 0.13}

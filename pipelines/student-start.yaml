@@ -1,4 +1,4 @@
-# Step 3 of making the shipped models: the base model, deepened, meets the open country. See models/README.md.
+# Step 3 of making the shipped models: the base model, deepened, learns from the large one. See models/README.md.
 # In the benchmark data folder: mapgen train student-start --out student-start
 imagery:
   - california/train
@@ -12,20 +12,22 @@ training:
   init: base-model/model
   architecture: {blocks: [1, 1, 2], decoder_blocks: [2, 1]}
   wall_directions: true
-  # The base model only moves OSM's labels onto the roofs, and fills their gaps.
-  teacher: base-model/model
-  distillation: 0
+  teacher: large
+  distillation: 0.6
+  unlabelled: [country/train/unlabelled]
+  unlabelled_weight: 0.13
   rounds: 1
-  steps: 1800
+  steps: 2000
   crop_px: 160
-  batch_size: 6
   learning_rate: 0.01
   augmentation: 0.6
+  # Of the unlabelled imagery. Each patch costs the teacher about a second.
+  max_patches: 700
   validation_share: 0.08
   ignore: [country/unsure.geojson]
   cache: cache
   subsets:
-    california: {imagery: [california/train], weight: 0.29}
+    california: {imagery: [california/train], weight: 0.29, max_patches: 704}
     massachusetts: {imagery: [massachusetts/train], weight: 0.15, max_patches: 195}
     farms: {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.25, max_patches: 900}
     towns: {imagery: [country/train/towns], buildings: complete, roads: complete, weight: 0.13}
