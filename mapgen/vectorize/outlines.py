@@ -23,6 +23,9 @@ _HOUSE_M = 20.0
 _MAX_SCALE = 2.0
 # A hole whose mean probability is above this share of the threshold is a doubtful patch of roof.
 _COURTYARD_SHARE = 0.4
+# A wall stands where the probability falls to this share of its roof's mean. The model's threshold is set to
+# find doubtful roofs, and would add a rim of shadow and paving to every sure one.
+_WALL_SHARE = 0.65
 _CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _SQUARE = np.ones((3, 3), np.uint8)
 
@@ -48,6 +51,28 @@ class Outlines:
         return unit(self.points_m[after[after]] - self.points_m[before[before]])
 
 
+@dataclass(frozen=True)
+class _Roofs:
+    """The connected parts of a mask. Label 0 is the ground."""
+
+    mask: Bytes
+    labels: NDArray[Any]
+    covered: Indices  # the pixels of all roofs, in the flattened mask
+    owner: Indices  # the label of each of those
+    area_px: Indices  # by label
+
+    @classmethod
+    def of(cls, mask: Bytes) -> "_Roofs":
+        count, labels = cv2.connectedComponents(mask, connectivity=8)
+        covered = np.flatnonzero(mask.view(np.bool_))
+        owner = labels.ravel()[covered].astype(np.intp)
+        return cls(mask, labels, covered, owner, np.bincount(owner, minlength=count))
+
+    def mean(self, values: Bytes) -> Floats:
+        total = np.bincount(self.owner, values.ravel()[self.covered], len(self.area_px))
+        return np.asarray(total / np.maximum(self.area_px, 1))
+
+
 def trace_outlines(
     layers: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
 ) -> Outlines | None:
@@ -55,21 +80,21 @@ def trace_outlines(
     mask = above(building, thresholds.building)
     if not mask.any():
         return None
-    roofs = _part_neighbours(mask, above(edge, thresholds.edge), resolution_m)
-    count, labels = cv2.connectedComponents(roofs, connectivity=8)
-    covered = np.flatnonzero(roofs.view(np.bool_))
-    owner = labels.ravel()[covered].astype(np.intp)
-    area_px = np.bincount(owner, minlength=count)
-    confidence = np.bincount(owner, building.ravel()[covered], count) / np.maximum(area_px, 1) / 255
+    rough = _Roofs.of(_part_neighbours(mask, above(edge, thresholds.edge), resolution_m))
+    level = np.maximum(_WALL_SHARE * rough.mean(building), thresholds.building * 255).astype(np.uint8)
+    levels = np.zeros_like(building)
+    levels.ravel()[rough.covered] = level[rough.owner]
+    roofs = _Roofs.of(rough.mask & (building > levels))
+    area_px, confidence = roofs.area_px, roofs.mean(building) / 255
     wanted = area_px >= max(4, settings.min_building_m2 / resolution_m**2)
     margin = settings.min_building_margin * (thresholds.usual_building - thresholds.building)
     wanted &= confidence >= thresholds.building + margin
     if not wanted.any():
         return None
 
-    contours, hierarchy = cv2.findContours(roofs, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
+    contours, hierarchy = cv2.findContours(roofs.mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_NONE)
     starts = np.array([contour[0, 0] for contour in contours])
-    label, is_hole = labels[starts[:, 1], starts[:, 0]], hierarchy[0, :, 3] >= 0
+    label, is_hole = roofs.labels[starts[:, 1], starts[:, 0]], hierarchy[0, :, 3] >= 0
     keep = wanted[label]
     for hole in np.flatnonzero(is_hole & keep).tolist():
         # The contour runs through the pixels around the hole, half a pixel outside it.
@@ -81,7 +106,7 @@ def trace_outlines(
     pixels = np.concatenate([contours[index] for index in order])[:, 0].astype(np.intp)
     ring = np.repeat(np.arange(len(order)), [len(contours[index]) for index in order])
     shells = order[~is_hole[order]]
-    points = _on_the_threshold(pixels, ring, building, thresholds.building) - (0.5 + 0.5j)
+    points = _on_the_level(pixels, ring, building, levels) - (0.5 + 0.5j)
     along = layers[:, pixels[:, 1] - 1, pixels[:, 0] - 1]
     return Outlines(
         points_m=points.conj() * resolution_m,
@@ -125,8 +150,8 @@ def _part_neighbours(mask: Bytes, edge: Bytes, resolution_m: float) -> Bytes:
     return np.asarray(mask & ~meeting.view(np.uint8))
 
 
-def _on_the_threshold(pixels: Indices, ring: Indices, building: Bytes, threshold: float) -> Points:
-    """Move each boundary pixel outward, to where the probability crosses the threshold."""
+def _on_the_level(pixels: Indices, ring: Indices, building: Bytes, levels: Bytes) -> Points:
+    """Move each boundary pixel outward, to where the probability crosses the level of its roof."""
     points = pixels[:, 0] + 1j * pixels[:, 1]
     before, after = ring_neighbours(ring)
     outward = (points[after] - points[before]) * 1j
@@ -136,6 +161,6 @@ def _on_the_threshold(pixels: Indices, ring: Indices, building: Bytes, threshold
     here = pixels[:, 1] * width + pixels[:, 0]
     inner = flat[here].astype(np.float64)
     outer = flat[here + (step.imag * width + step.real).astype(np.intp)]
-    level = int(threshold * 255) + 0.5
+    level = levels.ravel()[here] + 0.5
     reach = np.where(outer < level, (inner - level) / np.maximum(inner - outer, 1), _SHARED_WALL_PX)
     return np.asarray(points + step * reach)
