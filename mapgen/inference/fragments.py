@@ -7,7 +7,7 @@ import numpy as np
 
 from mapgen.geo import Window
 from mapgen.inference.features import Origin
-from mapgen.vectorize.arrays import Bytes
+from mapgen.vectorize.arrays import Bytes, group_starts
 from mapgen.vectorize.roof_layers import BUILDING
 from mapgen.vectorize.thresholds import above
 
@@ -51,4 +51,4 @@ def cut_fragments(
 
 
 def _run_starts(line: Bytes) -> list[int]:
-    return [int(index) for index in np.flatnonzero(np.diff(line.view(np.int8), prepend=0) > 0)]
+    return [int(index) for index in group_starts(line) if line[index]]

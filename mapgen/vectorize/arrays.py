@@ -16,9 +16,16 @@ Geometries = NDArray[np.object_]
 _Value = TypeVar("_Value", np.uint8, np.float32)
 
 
+def group_starts(group: NDArray[Any]) -> Indices:
+    """The index of each item that differs from the one before it."""
+    is_start = np.ones(len(group), np.bool_)
+    np.not_equal(group[1:], group[:-1], out=is_start[1:])
+    return is_start.nonzero()[0]
+
+
 def ring_neighbours(ring: Indices) -> tuple[Indices, Indices]:
     """The index before and after each item, going round. `ring` is sorted."""
-    first = np.flatnonzero(np.diff(ring, prepend=-1))
+    first = group_starts(ring)
     last = np.append(first[1:], len(ring)) - 1
     before, after = np.arange(-1, len(ring) - 1), np.arange(1, len(ring) + 1)
     before[first], after[last] = last, first
@@ -30,7 +37,7 @@ def ring_runs(ring: Indices, starts: Flags) -> tuple[Indices, Indices, Indices]:
 
     A run may wrap round the end of its ring, and a ring without a start is one run.
     """
-    starts, first = starts.copy(), np.flatnonzero(np.diff(ring, prepend=-1))
+    starts, first = starts.copy(), group_starts(ring)
     starts[first[sums(ring, starts, len(first)) == 0]] = True
     run_ring, run = ring[starts], np.cumsum(starts) - 1
     wrapped = (run < 0) | (run_ring[run] != ring)
@@ -47,7 +54,7 @@ def sums(group: Indices, values: NDArray[Any], count: int) -> NDArray[Any]:
 def lowest(group: Indices, cost: NDArray[Any]) -> Indices:
     """The index of the cheapest item of each group."""
     order = np.lexsort((cost, group))
-    return np.asarray(order[np.diff(group[order], prepend=-1) != 0])
+    return np.asarray(order[group_starts(group[order])])
 
 
 def components(count: int, pairs: Indices) -> Indices:
@@ -70,5 +77,5 @@ def shrink(array: NDArray[_Value], factor: int) -> NDArray[_Value]:
         return array
     height, width = (-(-side // factor) for side in array.shape[:2])
     below, right = height * factor - array.shape[0], width * factor - array.shape[1]
-    whole = cv2.copyMakeBorder(array, 0, below, 0, right, cv2.BORDER_REPLICATE)
+    whole = cv2.copyMakeBorder(array, 0, below, 0, right, cv2.BORDER_REPLICATE) if below or right else array
     return np.asarray(cv2.resize(whole, (width, height), interpolation=cv2.INTER_AREA), array.dtype)

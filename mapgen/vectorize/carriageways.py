@@ -16,6 +16,8 @@ _MAX_PINCH_M = 45.0
 # The direction of an arm is taken between these distances from its node.
 _ARM_FROM_M, _ARM_TO_M = 9.0, 26.0
 _MIN_ARM_M = 16.0
+# Carriageways are still this close at this distance from their node. Roads that cross at a sharp angle are not.
+_FAR_M, _MAX_SPREAD_M = 60.0, 22.0
 _PARALLEL = math.cos(math.radians(20))
 
 
@@ -60,7 +62,9 @@ def part_carriageways(graph: Graph, held: Flags) -> Graph:
     fits = ((np.abs(forward) > _PARALLEL) & (chains.length_m[arms // 2] > _MIN_ARM_M)).all(axis=1)
     fits &= np.sign(forward).sum(axis=1) == 0
     is_pinch = forward[:, 0] * forward[:, 1] > 0
-    fits &= is_pinch | (chains.length_m[ties] < _MAX_RUNG_M)
+    across_m = (xy[chains.inward(_FAR_M).ravel()[arms]] * axis.conj()).imag
+    stay_close = (np.abs(across_m[:, ::2] - across_m[:, 1::2]) < _MAX_SPREAD_M).all(axis=1)
+    fits &= np.where(is_pinch, stay_close, chains.length_m[ties] < _MAX_RUNG_M)
     # Each carriageway goes on along the arm on its own side.
     side = (xy[near] * axis.conj()).imag.reshape(-1, 2, 2)
     by_side = np.take_along_axis(near.reshape(-1, 2, 2), side.argsort(axis=2), axis=2)

@@ -5,7 +5,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy.linalg import solveh_banded
 
-from mapgen.vectorize.arrays import Flags, Geometries, Indices, Points, coordinates, sums, unit
+from mapgen.vectorize.arrays import Flags, Geometries, Indices, Points, coordinates, group_starts, sums, unit
 from mapgen.vectorize.graph import Graph
 
 # Thinning bends every road towards the middle of a junction. Beyond this distance it runs true.
@@ -85,7 +85,7 @@ def _smooth_lines(xy: Points, probability: NDArray[np.float32], line: Indices) -
     Its penalty on bending is reweighted towards the L1 norm, which straightens streets and keeps corners.
     """
     along_m = np.cumsum(np.abs(np.diff(xy, prepend=xy[0])))
-    first = np.flatnonzero(np.diff(line, prepend=-1))
+    first = group_starts(line)
     last = np.append(first[1:], len(line)) - 1
     length_m = along_m[last] - along_m[first]
     steps = np.maximum(np.rint(length_m / _STEP_M).astype(np.intp), 4)

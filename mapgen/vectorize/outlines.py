@@ -163,4 +163,5 @@ def _on_the_level(pixels: Indices, ring: Indices, building: Bytes, levels: Bytes
     outer = flat[here + (step.imag * width + step.real).astype(np.intp)]
     level = levels.ravel()[here] + 0.5
     reach = np.where(outer < level, (inner - level) / np.maximum(inner - outer, 1), _SHARED_WALL_PX)
+    reach[outer == 0] = 0.5  # the imagery ends
     return np.asarray(points + step * reach)

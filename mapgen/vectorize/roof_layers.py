@@ -106,6 +106,7 @@ def _blur(field: Field, sigma: float) -> Field:
 
 def _store(field: Field, block_px: int, layers: Bytes) -> None:
     for part, layer in zip(cv2.split(field), layers, strict=True):
-        signed = np.rint(part * _BYTE_SCALE).clip(-127, 127).astype(np.int8).view(np.uint8)
-        pixels = cv2.resize(signed, None, fx=block_px, fy=block_px, interpolation=cv2.INTER_NEAREST)
-        layer[:] = pixels[: layer.shape[0], : layer.shape[1]]
+        signed = cv2.multiply(part, (_BYTE_SCALE,), dtype=cv2.CV_8S).view(np.uint8)
+        rows = cv2.merge([signed] * block_px).reshape(len(signed), -1)[:, : layer.shape[1]]
+        for first in range(block_px):
+            layer[first::block_px] = rows[: len(layer[first::block_px])]

@@ -42,7 +42,7 @@ def measure_widths(graph: Graph, rgb: Bytes, valid: Flags, window: Window) -> Fl
     return widths_m
 
 
-def _cross_sections(centres: Points, rgb: Bytes, valid: Flags, window: Window) -> tuple[Floats, Flags]:
+def _cross_sections(centres: Points, rgb: Bytes, valid: Flags, window: Window) -> tuple[Bytes, Flags]:
     """Colours as (band, stretch, section, side, step outward), and which steps of each side are in view."""
     normal = 1j * unit(centres[:, -1] - centres[:, 0])
     outward_m = np.outer([1, -1], np.arange(_STEP_M / 2, _MAX_HALF_WIDTH_M, _STEP_M))
@@ -50,14 +50,15 @@ def _cross_sections(centres: Points, rgb: Bytes, valid: Flags, window: Window) -
     rows: Indices = np.floor(-xy.imag / window.grid.resolution_m - window.row).astype(np.intp)
     cols: Indices = np.floor(xy.real / window.grid.resolution_m - window.col).astype(np.intp)
     inside = (rows >= 0) & (rows < window.height) & (cols >= 0) & (cols < window.width)
-    rows, cols = rows * inside, cols * inside
-    return rgb[:, rows, cols].astype(np.float64), np.asarray((inside & valid[rows, cols]).mean(axis=1) > 0.5)
+    pixels = (rows * window.width + cols) * inside
+    in_view = (inside & valid.take(pixels)).mean(axis=1) > 0.5
+    return np.stack([band.take(pixels) for band in rgb]), np.asarray(in_view)
 
 
-def _edge_to_edge_m(colours: Floats, in_view: Flags) -> Floats:
+def _edge_to_edge_m(colours: Bytes, in_view: Flags) -> Floats:
     """Fit a step to each side's difference from the road's colour. A painted line is too thin to be one."""
     middle = colours[..., : round(_MIDDLE_M / _STEP_M)]
-    difference = colours - np.median(middle, axis=(3, 4), keepdims=True)
+    difference = colours - np.median(middle, axis=(3, 4), keepdims=True).astype(np.float32)
     contrast = np.sort(np.sqrt((difference**2).mean(axis=0)), axis=1)[:, _SECTIONS // 2]
     verge = np.median(contrast[..., round(_VERGE_M / _STEP_M) :], axis=2, keepdims=True)
     level = (verge / 2).clip(_MIN_CONTRAST, _MAX_CONTRAST)

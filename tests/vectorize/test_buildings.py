@@ -88,6 +88,16 @@ def test_specks_and_doubtful_roofs_are_dropped():
     assert found.contains(shapely.Point(27, 25))
 
 
+@pytest.mark.parametrize("certainty", [1, 0.7])
+def test_a_low_threshold_does_not_make_a_roof_larger(certainty):
+    house = box(30, 30, 45, 40)
+    probabilities = gaussian_filter(probabilities_of(SHAPE, [house]) * float(certainty), (0, 1.2, 1.2))
+    (found,) = outline(
+        probabilities.astype(np.uint8), Thresholds(building=0.2 * certainty, usual_building=certainty)
+    )
+    assert found.area == pytest.approx(house.area, rel=0.08)
+
+
 def test_a_roof_that_fills_the_array_is_its_outline():
     probabilities = np.zeros((3, *SHAPE), np.uint8)
     probabilities[0] = 255

@@ -67,6 +67,18 @@ def test_a_crossing_is_one_node(angle):
     assert shapely.intersection_all(found).distance(Point(90, 90)) < 1
 
 
+@pytest.mark.parametrize("angle", [24, 30, 38])
+def test_roads_that_cross_at_a_sharp_angle_are_not_taken_for_carriageways(angle):
+    assert network_of(redraw(MAIN, affinity.rotate(MAIN, angle)))[1] == 1
+
+
+@pytest.mark.parametrize("merged_m", [2, 12, 25])
+def test_carriageways_that_the_network_runs_together_are_parted(merged_m):
+    x = 90 + np.array([-150, -18 - merged_m / 2, -merged_m / 2, merged_m / 2, 18 + merged_m / 2, 150])
+    sides = [LineString(np.column_stack([x, 90 + side * np.array([7, 7, 2, 2, 7, 7])])) for side in (-1, 1)]
+    assert network_of(redraw(*sides)) == ([1, 1, 1, 1], 2)
+
+
 def test_a_side_road_leaves_the_main_road_straight():
     found = redraw(MAIN, LineString([(70, 90), (70, 160)]))
     assert network_of(found) == ([1, 1, 1, 3], 1)
