@@ -16,7 +16,7 @@ _MAX_PINCH_M = 45.0
 # The direction of an arm is taken between these distances from its node.
 _ARM_FROM_M, _ARM_TO_M = 9.0, 26.0
 _MIN_ARM_M = 16.0
-# Carriageways are still this close at this distance from their node. Roads that cross at a sharp angle are not.
+# This far from their node, carriageways are still close. Roads that cross at a sharp angle are not.
 _FAR_M, _MAX_SPREAD_M = 60.0, 22.0
 _PARALLEL = math.cos(math.radians(20))
 
