@@ -28,7 +28,9 @@ def read_chunks(path: Path, size: int) -> Iterator[str]:
 
 def _encoding_of(data: bytes, encodings: tuple[str, ...]) -> str:
     matches = from_bytes(data, cp_isolation=list(encodings), threshold=_MAX_NOISE, preemptive_behaviour=False)
-    return best.encoding if (best := matches.best()) else "utf_8"
+    # Other text is hardly ever valid UTF-8, but the detector may rank mixed scripts below Windows-1252.
+    is_utf8 = b"\0" not in data and any("utf_8" in match.could_be_from_charset for match in matches)
+    return best.encoding if (best := matches.best()) and not is_utf8 else "utf_8"
 
 
 def _sample(path: Path) -> bytes:

@@ -6,7 +6,7 @@ import shutil
 import struct
 import tempfile
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,6 +80,8 @@ class GdalTable:
             info = pyogrio.read_info(self._path, layer=layer, **self._open_options)
         self.crs: str | None = info["crs"] or _projection_file(path)
         self.fields: list[str] = list(info["fields"])
+        types = zip(self.fields, info["dtypes"], strict=True)
+        self.text_fields = {field for field, dtype in types if dtype in ("object", "list(str)")}
         # Without an index, GDAL's filter saves little, and hides the rows whose geometry it cannot read.
         self._indexed = info["capabilities"]["fast_spatial_filter"] or info["driver"] == "ESRI Shapefile"
 
@@ -93,7 +95,7 @@ class GdalTable:
                 layers = pyogrio.list_layers(str(path.absolute()))
         return [layer for layer, shape in layers if shape is not None]
 
-    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[RowBatch]:
+    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Generator[RowBatch, None, None]:
         bounds = bounds if self._indexed else None
         options = {"layer": self._layer, "columns": list(fields), "bbox": bounds, "return_fids": True}
         options |= self._open_options
@@ -139,8 +141,9 @@ class ParquetTable:
         crs = column.get("crs", LONLAT)
         self.crs: str | None = json.dumps(crs) if isinstance(crs, dict) else crs
         self.fields: list[str] = [field for field in schema.names if field != self._geometry]
+        self.text_fields = {field.name for field in schema if _is_text(field.type)}
 
-    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Iterator[RowBatch]:
+    def batches(self, fields: Collection[str], bounds: Bounds | None) -> Generator[RowBatch, None, None]:
         """Parquet has no spatial index, so the bounds save nothing."""
         first = 0
         with pq.ParquetFile(self._path) as file:
@@ -154,6 +157,11 @@ class ParquetTable:
                     batch = _batch(numbers, rows.column(self._geometry).to_pylist(), rows, fields)
                 first += len(rows)
                 yield batch
+
+
+def _is_text(kind: Any) -> bool:
+    """Also a list or a dictionary of text."""
+    return getattr(kind, "value_type", kind) in (pa.string(), pa.large_string())
 
 
 def _projection_file(path: Path) -> str | None:

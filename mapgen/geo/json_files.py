@@ -138,7 +138,7 @@ class _Scan(NamedTuple):
         """Where values at the top level end."""
         return np.flatnonzero((self.depths == 0) & (self.steps < 0))
 
-    def count(self, pattern: re.Pattern[bytes], depth: int) -> int:
+    def count_at(self, pattern: re.Pattern[bytes], depth: int) -> int:
         places = [found.start() for found in pattern.finditer(self.text)]
         return int(np.count_nonzero(self.depths[places] == depth))
 
@@ -192,8 +192,8 @@ class _Checker:
         if len(between):
             self._feature_bytes = len(chunk) - int(between[-1])
         self.values += len(scan.ends)
-        self.features += scan.count(_FEATURE, _FEATURE_DEPTH)
-        self._geometries += scan.count(_GEOMETRY, _FEATURE_DEPTH)
+        self.features += scan.count_at(_FEATURE, _FEATURE_DEPTH)
+        self._geometries += scan.count_at(_GEOMETRY, _FEATURE_DEPTH)
         self.has_features = self.has_features or b'"geometry"' in scan.text or b'"features"' in scan.text
 
     def finish(self) -> None:

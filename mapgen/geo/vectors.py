@@ -5,8 +5,9 @@ import logging
 import math
 import os
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -26,7 +27,7 @@ from mapgen.geo.json_files import checked_json, is_json
 from mapgen.geo.unpacking import head_of, text_head_of, unpacked
 
 if TYPE_CHECKING:
-    from mapgen.geo.drivers import GdalTable, ParquetTable
+    from mapgen.geo.drivers import GdalTable, ParquetTable, RowBatch
 
 # What counts as a dataset inside a folder or a zip archive.
 _SUFFIXES = (
@@ -60,8 +61,14 @@ class VectorLayer:
 
     @cached_property
     def sample(self) -> list[Record]:
-        """The first rows with all of their fields, from which to judge what the layer holds."""
-        return list(islice(self.records(fields=self.fields), _SAMPLE_ROWS))
+        """The first rows with their text fields, to judge what the layer holds. They keep its own CRS."""
+        wanted = {field: name for name, field in self.fields.items() if field in self._table.text_fields}
+        with closing(self._table.batches(wanted, None)) as batches:
+            return [
+                _record(batch, int(row), batch.geometries[row], wanted)
+                for batch in islice(batches, 1)
+                for row in np.flatnonzero(np.isfinite(shapely.length(batch.geometries[:_SAMPLE_ROWS])))
+            ]
 
     def records(self, *, bounds: Bounds | None = None, fields: Collection[str] = ()) -> Iterator[Record]:
         """Stream the rows, with the named fields. Rows outside the lon/lat bounds are left out."""
@@ -77,9 +84,7 @@ class VectorLayer:
             geometries = self._to_lonlat(batch.geometries)
             wanted_rows = shapely.is_empty(geometries) | _boxes_intersect(geometries, bounds)
             for row in np.flatnonzero(wanted_rows):
-                values = ((name, _plain(batch.columns[field][row])) for field, name in wanted.items())
-                attributes: dict[str, Value] = {name: value for name, value in values if value is not None}
-                yield Record(batch.numbers[row], geometries[row], attributes)
+                yield _record(batch, int(row), geometries[row], wanted)
 
     def _native_bounds(self, bounds: Bounds) -> Bounds | None:
         try:
@@ -110,6 +115,11 @@ class VectorLayer:
         if abs(x) <= 90 and abs(y) <= 180:
             return InputError(f"{start}, which seems to have latitude first. Swap x and y.")
         return InputError(f"{start}, which is not in degrees, but no other coordinate system. {assign}")
+
+
+def _record(batch: "RowBatch", row: int, geometry: Geometry, names: dict[str, str]) -> Record:
+    values = ((name, _plain(batch.columns[field][row])) for field, name in names.items())
+    return Record(batch.numbers[row], geometry, {name: value for name, value in values if value is not None})
 
 
 def split_spec(spec: str | Path) -> tuple[Path, str | None]:
@@ -228,4 +238,4 @@ def _plain(value: object) -> Value:
         return json.dumps(value, default=str)
     if isinstance(value, list):
         return ";".join(str(_plain(item)) for item in value) or None
-    return str(value).strip() or None
+    return unicodedata.normalize("NFC", str(value)).strip() or None

@@ -140,15 +140,13 @@ def _class_columns(layer: VectorLayer) -> list[str]:
     values: dict[str, set[str]] = defaultdict(set)
     telling: set[str] = set()
     for record in layer.sample:
-        is_line = shapely.get_dimensions(record.geometry) == 1
+        is_line = shapely.get_dimensions(record.geometry) == 1 and not record.geometry.is_closed
         for name, value in record.attributes.items():
             if isinstance(value, str) and len(values[name]) <= _MAX_CLASSES:
                 words = split_list(value)
                 values[name].update(words)
-                names_roads = (
-                    is_line and _OTHER_COLUMN.search(name) and any(map(_ROAD_CLASS.fullmatch, words))
-                )
-                if names_roads or any(map(_BUILDING_CLASS.fullmatch, words)):
+                is_telling = _OTHER_COLUMN.search(name) or not is_line
+                if is_telling and any(map((_ROAD_CLASS if is_line else _BUILDING_CLASS).fullmatch, words)):
                     telling.add(name)
     return usual + sorted(name for name in telling - {*usual} if len(values[name]) <= _MAX_CLASSES)
 

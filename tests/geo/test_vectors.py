@@ -1,5 +1,6 @@
 import gzip
 import json
+import unicodedata
 import zipfile
 
 import pytest
@@ -57,6 +58,16 @@ def test_geojson_however_it_was_saved(tmp_path, saved):
     (record,) = records(tmp_path, SAVED[saved])
     assert record.geometry.equals(lonlat(HOUSE))
     assert record.attributes == {"name": "Café [{“Été”"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+@pytest.mark.parametrize("other", ["晦滴刁励", "笛患晶怠", "Тису", "섰웜곧"])
+def test_names_in_several_scripts_keep_their_accents(tmp_path, other, form, encoding):
+    names = [other, "Cañada Road"]
+    document = collection(*((HOUSE, {"name": name}) for name in names))
+    text = unicodedata.normalize(form, json.dumps(document, ensure_ascii=False, indent=1))
+    assert [record.attributes["name"] for record in records(tmp_path, text.encode(encoding))] == names
 
 
 SEQUENCES = {

@@ -220,12 +220,18 @@ def test_a_class_column_of_any_name_is_known_by_its_values(tmp_path, column):
         ("mtfcc_code", ("S1400", "S1710"), [20]),
         ("waterway", (None, "stream"), [20]),
         ("type", ("Road", "Trail"), [20, 30]),
+        ("carried_on", ("Ground", "Structure"), [20, 30]),
         ("zoning", ("Residential", "Forest"), [20, 30]),
     ],
 )
 def test_road_classes_count_but_not_street_suffixes_or_zones(tmp_path, column, values, lengths_m):
     rows = [(line(length_m), {column: value}) for length_m, value in zip((20, 30), values, strict=True)]
     assert sizes(read(tmp_path, save_geojson(tmp_path / "a.geojson", *rows))) == ([], lengths_m)
+
+
+def test_an_impossible_date_in_a_column_that_is_not_used_does_no_harm(tmp_path):
+    built = pa.array([-(10**7)], pa.date32())
+    assert sizes(read(tmp_path, save_parquet(tmp_path / "a.parquet", [HOUSE], built=built))) == ([120], [])
 
 
 def test_the_values_of_a_polygonized_mask_are_warned_of(tmp_path, caplog):
