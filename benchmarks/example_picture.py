@@ -15,7 +15,7 @@ from mapgen.geo import Grid, zone_of
 from mapgen.store.folder import MapFolder
 
 # In `massachusetts/test_suburbs`.
-CENTRE = (0.0, 0.0)
+CENTRE = (-72.6458, 42.1064)
 SIZE_PX = (1200, 560)
 PIXEL_M = 1.1
 GROUND, BUILDING, ROAD = "#f4f3ee", "#27486b", "#d9822b"

@@ -12,6 +12,8 @@ from mapgen.vectorize.roof_layers import BUILDING
 from mapgen.vectorize.thresholds import above
 
 _UNSEEN, _FILLED, _TAKEN = 1, 2, 3
+# A wall is placed by the probabilities and the contrast on both of its sides.
+_MARGIN_PX = 2
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ def cut_fragments(
         if mask[row, col] != _UNSEEN:
             continue
         left, top, width, height = cv2.floodFill(mask, visited, (col, row), (_FILLED,), flags=8)[3]
-        # One pixel more, because a wall is placed by the probabilities on both of its sides.
-        box = Window(core.grid, core.col + left, core.row + top, width, height).expand(1).intersection(core)
+        roof = Window(core.grid, core.col + left, core.row + top, width, height)
+        box = roof.expand(_MARGIN_PX).intersection(core)
         assert box is not None
         state, patch = mask[box.slices(core)], layers[:, *box.slices(core)]
         own = state == _FILLED

@@ -16,7 +16,7 @@ from mapgen.vectorize.graph import POINT, Graph
 from mapgen.vectorize.roof_layers import LAYER_COUNT
 
 # Raise it when a stored cell would come out differently, so that cells of another release are not reused.
-CELL_VERSION = 2
+CELL_VERSION = 3
 
 
 @dataclass(frozen=True)

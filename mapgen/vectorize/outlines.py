@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.vectorize.arrays import Bytes, Flags, Floats, Indices, Points, ring_neighbours, unit
-from mapgen.vectorize.roof_layers import BUILDING, EDGE, NEAR_NODATA, SURROUNDINGS, WALLS, read_directions
+from mapgen.vectorize.roof_layers import (
+    BUILDING,
+    CONTRAST,
+    EDGE,
+    NEAR_NODATA,
+    SURROUNDINGS,
+    WALLS,
+    read_directions,
+)
 from mapgen.vectorize.thresholds import Thresholds, above
 
 # An inside smaller than this is a flaw in the edge channel, not a roof of its own.
@@ -43,6 +51,8 @@ class Outlines:
     scale: Floats  # of each ring: 1 for a house, and more for a large roof, whose outline is rougher
     confidence: Floats  # of each building
     pixel: Indices  # (row, column) of one pixel of each building
+    contrast: Bytes  # of each pixel of the array
+    resolution_m: float
 
     @cached_property
     def heading(self) -> Points:
@@ -118,6 +128,8 @@ def trace_outlines(
         building=np.cumsum(~is_hole[order]) - 1,
         confidence=confidence[label[shells]],
         pixel=starts[shells, ::-1].astype(np.intp) - 1,
+        contrast=layers[CONTRAST],
+        resolution_m=resolution_m,
     )
 
 

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from mapgen.vectorize.arrays import Bytes, Flags, Points, shrink
 from mapgen.vectorize.thresholds import above
 
-BUILDING, EDGE, NEAR_NODATA = range(3)
+# The contrast is the length of the imagery's gradient, in grey levels a pixel, on and beside roofs.
+BUILDING, EDGE, NEAR_NODATA, CONTRAST = range(4)
 # Directions, as signed bytes: of the walls at the pixel, and of the roofs and streets around it.
-WALLS, SURROUNDINGS = slice(3, 5), slice(5, 7)
-LAYER_COUNT = 7
+WALLS, SURROUNDINGS = slice(4, 6), slice(6, 8)
+LAYER_COUNT = 8
 
 Field = NDArray[np.float32]  # (H, W, 2): the two parts of a direction
 
@@ -56,7 +57,7 @@ def roof_layers(
 
     grey = layers[BUILDING] if rgb is None else cv2.cvtColor(cv2.merge(list(rgb)), cv2.COLOR_RGB2GRAY)
     near_roof = cv2.dilate(roof, _NEAR) & inland
-    walls = _edge_directions(grey, near_roof, _WALL_BLOCK_PX)
+    walls = _edge_directions(grey, near_roof, _WALL_BLOCK_PX, contrast=layers[CONTRAST])
     if "direction" in prediction:
         head = shrink(cv2.merge(list(prediction["direction"])), _WALL_BLOCK_PX).astype(np.float32)
         near = shrink(near_roof * np.uint8(255), _WALL_BLOCK_PX) == 255
@@ -78,8 +79,8 @@ def read_directions(values: Bytes) -> Points:
     return np.asarray(cos - 1j * sin)
 
 
-def _edge_directions(grey: Bytes, where: Bytes, block_px: int) -> Field:
-    """The mean direction of the gradient in each block, from the chosen pixels only."""
+def _edge_directions(grey: Bytes, where: Bytes, block_px: int, *, contrast: Bytes | None = None) -> Field:
+    """The mean direction of the gradient in each block, from the chosen pixels. It fills in `contrast`."""
     chosen = np.flatnonzero(where.view(np.bool_))
     dx, dy = (
         cv2.sepFilter2D(grey, cv2.CV_32F, *kernels).ravel()[chosen]
@@ -87,7 +88,10 @@ def _edge_directions(grey: Bytes, where: Bytes, block_px: int) -> Field:
     )
     squared = dx * dx + dy * dy + 1e-6
     cos, sin = (dx * dx - dy * dy) / squared, 2 * dx * dy / squared  # of twice the angle
-    weight = np.minimum(np.sqrt(squared) / _FULL_CONTRAST, 1) / block_px**2
+    length = np.sqrt(squared)
+    if contrast is not None:
+        contrast.ravel()[chosen] = length
+    weight = np.minimum(length / _FULL_CONTRAST, 1) / block_px**2
     height, width = (-(-side // block_px) for side in grey.shape)
     row = chosen // grey.shape[1]
     block = row // block_px * width + (chosen - row * grey.shape[1]) // block_px

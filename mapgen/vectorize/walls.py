@@ -8,6 +8,7 @@ from mapgen.config.mapping import VectorSettings
 from mapgen.vectorize.arrays import Flags, Floats, Indices, Points, ring_neighbours, ring_runs, sums
 from mapgen.vectorize.directions import Segments, main_axes, slanted_headings
 from mapgen.vectorize.outlines import Outlines
+from mapgen.vectorize.snapping import snap_to_edges
 
 # Two walls that would meet further than this from the outline are joined by a short wall instead.
 _MAX_CORNER_M = 4.2
@@ -71,6 +72,7 @@ def _corners(outlines: Outlines, wall: Indices, heading: Points) -> tuple[Points
     first, run, _ = ring_runs(ring, wall != wall[before])
     weight = _wall_weight(outlines.heading * heading.conj())
     centre = sums(run, weight * points, len(first)) / sums(run, weight, len(first))
+    centre = snap_to_edges(outlines, run, centre, heading[first], weight * ~outlines.near_nodata)
     span_m = np.abs(sums(run, ((points[after] - points) * heading.conj()).real, len(first)))
     slanted = wall[first] < 0
     run_before, run_after = ring_neighbours(ring[first])

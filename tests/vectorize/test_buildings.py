@@ -148,6 +148,15 @@ def test_without_the_head_a_blob_takes_its_direction_from_the_imagery(angle):
     assert degrees_off(found, angle) < 4
 
 
+@pytest.mark.parametrize("error_m", [-0.6, 0.6])
+def test_walls_move_onto_the_edge_that_the_imagery_shows(error_m):
+    roof = affinity.rotate(box(30, 30, 55, 45), 20)
+    probabilities = probabilities_of(SHAPE, [roof.buffer(error_m, join_style="mitre")])
+    (unseen,) = footprints(probabilities, rgb=paint(SHAPE)).polygons
+    (seen,) = footprints(probabilities, rgb=paint(SHAPE, [roof])).polygons
+    assert abs(seen.area - roof.area) < 0.5 * abs(unseen.area - roof.area)
+
+
 def test_a_blob_that_shows_no_direction_faces_the_street():
     street = affinity.rotate(shapely.LineString([(-50, 24), (150, 24)]), 25, origin=(42, 42))
     (found,) = footprints(probabilities_of(SHAPE, [BLOB], [street]), rgb=paint(SHAPE)).polygons
