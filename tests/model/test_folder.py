@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
 
+from mapgen.config.loading import load_recipe
 from mapgen.errors import InputError
 from mapgen.model.folder import load_model
 from mapgen.networks.build import load_network
@@ -67,3 +69,14 @@ def test_weights_that_are_not_numbers_are_refused(folder):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(InputError, match="not a model folder"):
         load_model(tmp_path)
+
+
+def test_large_names_the_shipped_model_unless_a_folder_has_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("recipes").mkdir()
+    Path("recipes/job.yaml").write_text("model: large", encoding="utf-8")
+    assert load_model(load_recipe("recipes/job.yaml", {}).model).card.architecture.foundation
+    colour_model(Path("recipes/large"), resolution_m=0.4)
+    assert load_model(load_recipe("recipes/job.yaml", {}).model).card.resolution_m == 0.4
+    colour_model(Path("large"), resolution_m=0.5)
+    assert load_model("large").card.resolution_m == 0.5
