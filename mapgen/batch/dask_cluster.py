@@ -67,7 +67,7 @@ def local_cluster(workers: int, *, threads_each: int = 1) -> Iterator[Client]:
 @contextmanager
 def _restoring_environment() -> Iterator[None]:
     """Dask sets its workers' variables, such as OMP_NUM_THREADS, in this process, and leaves them set."""
-    names = {*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED"}
+    names = {*dask.config.get("distributed.nanny.pre-spawn-environ"), "PYTHONHASHSEED", "__DASK_PARENT_PID"}
     earlier = {name: os.environ[name] for name in names & os.environ.keys()}
     try:
         yield

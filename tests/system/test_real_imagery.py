@@ -173,7 +173,8 @@ def served(data, chips, naip, tmp_path):
     for chip in chips:
         naip.add(chip, date="2020-05-17")
         naip.add(chip, date="2018-07-01", item_id=f"older_{chip.stem}")
-    naip.set(page_size=3, token_uses=6)
+    # A token expires during the job, but outlasts the six requests of a first read on each of a few threads.
+    naip.set(page_size=3, token_uses=20)
     naip.fail("search", None, 504)
     with OverpassServer(data / "california" / "osm.osm.pbf", faults=["timeout remark"]) as overpass:
         sources = naip.settings(tmp_path, overpass_url=overpass.settings(tmp_path).overpass_url)
