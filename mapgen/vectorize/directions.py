@@ -94,7 +94,7 @@ def slanted_headings(outlines: Outlines, segments: Segments, axes: Points) -> Po
     on_second = (second[building] != 0) & (np.abs(turn) < np.minimum(_SNAP, off_axis)) & ~segments.cut
     on_second &= (length_m >= _MIN_WALL_M) & (length_m * np.abs(turn) < _MIN_SLANT_OFFSET_M)
     along_edge = segments.cut & (length_m * np.sin(off_axis) > SIMPLIFY_M / 2)
-    return np.where(on_second, heading * np.exp(1j * turn), heading * (slanted | along_edge))
+    return np.asarray(np.where(on_second, heading * np.exp(1j * turn), heading * (slanted | along_edge)))
 
 
 def _towards_long_segments(votes: Points, outlines: Outlines, segments: Segments, chosen: Flags) -> Points:

@@ -52,11 +52,11 @@ def roof_layers(
     roof = above(layers[BUILDING], threshold)
     if not roof.any():
         return layers
-    inland = cv2.erode(valid.view(np.uint8), _NEAR, borderValue=(0,))
+    inland = np.asarray(cv2.erode(valid.view(np.uint8), _NEAR, borderValue=(0,)), np.uint8)
     layers[NEAR_NODATA] = 1 - inland
 
     grey = layers[BUILDING] if rgb is None else cv2.cvtColor(cv2.merge(list(rgb)), cv2.COLOR_RGB2GRAY)
-    near_roof = cv2.dilate(roof, _NEAR) & inland
+    near_roof = np.asarray(cv2.dilate(roof, _NEAR), np.uint8) & inland
     walls = _edge_directions(grey, near_roof, _WALL_BLOCK_PX, contrast=layers[CONTRAST])
     if "direction" in prediction:
         head = shrink(cv2.merge(list(prediction["direction"])), _WALL_BLOCK_PX).astype(np.float32)
@@ -110,7 +110,7 @@ def _blur(field: Field, sigma: float) -> Field:
 
 def _store(field: Field, block_px: int, layers: Bytes) -> None:
     for part, layer in zip(cv2.split(field), layers, strict=True):
-        signed = cv2.multiply(part, (_BYTE_SCALE,), dtype=cv2.CV_8S).view(np.uint8)
+        signed = cv2.multiply(part, np.full((1, 1), _BYTE_SCALE, float), dtype=cv2.CV_8S).view(np.uint8)
         rows = cv2.merge([signed] * block_px).reshape(len(signed), -1)[:, : layer.shape[1]]
         for first in range(block_px):
             layer[first::block_px] = rows[: len(layer[first::block_px])]
