@@ -15,8 +15,9 @@ training:
   unlabelled: [country/train/unlabelled]
   unlabelled_weight: 0.13
   hard_example_mining: true
+  building_crop_share: 0.5
   rounds: 1
-  steps: 11000
+  steps: 16000
   crop_px: 160
   # Fine-tuning uses 0.3 of it.
   learning_rate: 0.03

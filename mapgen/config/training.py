@@ -78,6 +78,8 @@ class TrainingSettings(Settings):
     unlabelled_weight: PositiveFloat = 0.3
     # Where labels are complete, draw patches more often that the starting model gets wrong.
     hard_example_mining: bool = False
+    # The share of crops that are placed on a building, if their patch has one.
+    building_crop_share: float = Field(0.0, ge=0, le=1)
 
     batch_size: int = Field(8, ge=2, le=1024)
     crop_px: int = Field(128, ge=64, le=320, multiple_of=32)

@@ -14,9 +14,17 @@ _OVERHANG_PX = 10
 
 
 def random_affine(
-    shape: tuple[int, int], crop_px: int, strength: float, random: Generator
+    shape: tuple[int, int],
+    crop_px: int,
+    strength: float,
+    random: Generator,
+    *,
+    around: NDArray[np.intp] | None = None,
 ) -> NDArray[np.float64]:
-    """The affine map from a crop's pixels to a patch's: a turn, a mirror, a scale and a place."""
+    """The affine map from a crop's pixels to a patch's: a turn, a mirror, a scale and a place.
+
+    With `around`, a row and a column of the patch, the place is near that pixel.
+    """
     angle, scale = random.integers(4) * math.pi / 2, 1.0
     # The other crops keep their pixels as sharp as those that the model will be given.
     resampled = random.random() < 0.75 * strength
@@ -27,7 +35,12 @@ def random_affine(
     linear = np.array([[cos, -sin], [sin, cos]]) * (random.choice((-1, 1)), 1)
     size = np.array(shape[::-1])
     slack = np.maximum((size - crop_px * scale) / 2 + _OVERHANG_PX, 0)
-    centre = (size - 1) / 2 + random.uniform(-slack, slack)
+    if around is None:
+        from_middle = random.uniform(-slack, slack)
+    else:
+        jitter = random.uniform(-1, 1, 2) * crop_px * scale / 3
+        from_middle = np.clip(around[::-1] + jitter - (size - 1) / 2, -slack, slack)
+    centre = (size - 1) / 2 + from_middle
     offset = centre - linear @ np.full(2, (crop_px - 1) / 2)
     return np.column_stack([linear, offset if resampled else offset.round()])
 

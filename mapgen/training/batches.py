@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mapgen.config.training import TrainingSettings
 from mapgen.model.card import ModelCard
-from mapgen.model.heads import orientation_matrix
+from mapgen.model.heads import BUILDING, EDGE, orientation_matrix
 from mapgen.networks.dinov2 import FEATURE_STRIDE_PX
 from mapgen.networks.tensors import normalise
 from mapgen.training.arrays import ArrayFolder, Bytes, as_channels, with_fields
@@ -95,8 +95,10 @@ class BatchLoader:
 
     def _crop(self, sample: Sample, random: np.random.Generator) -> Crop:
         size, targets = self._settings.crop_px, self._targets.read(sample.key)
+        share = self._settings.building_crop_share
+        around = _building_pixel(targets, random) if share and random.random() < share else None
         affine = random_affine(
-            (targets.shape[0], targets.shape[1]), size, self._settings.augmentation, random
+            (targets.shape[0], targets.shape[1]), size, self._settings.augmentation, random, around=around
         )
         pixels = self._relit(warp(self._pixels.read(sample.key), affine, size), random)
         cropped = with_fields(warp(as_channels(targets), affine, size), targets.dtype)
@@ -138,3 +140,9 @@ class BatchLoader:
                 affine = np.column_stack([matrix, zero * (1 - matrix.sum(axis=1))])
                 targets[head.name] = cv2.transform(np.ascontiguousarray(targets[head.name]), affine)
         return targets
+
+
+def _building_pixel(targets: NDArray[np.void], random: np.random.Generator) -> NDArray[np.intp] | None:
+    """A row and a column on an outline. By area, large roofs would crowd out sheds."""
+    found = np.argwhere((targets[EDGE.name] > 127) & (targets[weight_name(BUILDING.kind)] > 0))
+    return found[random.integers(len(found))] if len(found) else None

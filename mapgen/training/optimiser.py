@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mapgen.networks.device import fast_dtype
+
 _MOMENTUM = 0.9
 # A polynomial that drives singular values towards 1 when it is applied a few times.
 _LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
@@ -50,16 +52,27 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return _orthogonalise(matrix.T).T
     matrix = matrix / (matrix.norm() + 1e-12)
+    if fast_dtype(matrix.device, training=True) == torch.bfloat16:
+        # The shortcut below is unstable in bfloat16, where the plain iteration is faster still.
+        half = matrix.bfloat16()
+        for _ in range(_ITERATIONS):
+            half = _polynomial(half @ half.T) @ half
+        return half.to(matrix.dtype)
     # Iterating on the small square Gram matrix touches the wide one only twice.
     gram = matrix @ matrix.T
     total: Tensor | None = None
     for remaining in reversed(range(_ITERATIONS)):
-        factor = torch.addmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
-        factor.diagonal().add_(_LINEAR)
+        factor = _polynomial(gram)
         total = factor if total is None else factor @ total
         if remaining:
             gram = factor @ gram @ factor
     return matrix if total is None else total @ matrix
+
+
+def _polynomial(gram: Tensor) -> Tensor:
+    factor = torch.addmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC)
+    factor.diagonal().add_(_LINEAR)
+    return factor
 
 
 def unet_optimisers(network: nn.Module, learning_rate: float) -> list[torch.optim.Optimizer]:

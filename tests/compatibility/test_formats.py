@@ -15,7 +15,7 @@ from tests.support.tasks import tiny_task
 from tests.support.village import HOUSES, read_features, write_labels
 
 
-@pytest.fixture(params=["format-1.zip"])
+@pytest.fixture(params=["format-1.zip", "format-2.zip"])
 def stored(request, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name(request.param), tmp_path)
     return tmp_path

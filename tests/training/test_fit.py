@@ -126,3 +126,19 @@ def test_unknown_ground_teaches_nothing():
     segmentation_loss(outputs, batch, REQUIRED_HEADS).backward()
     assert (logits.grad[..., :2] < 0).all()
     assert (logits.grad[..., 2:] == 0).all()
+
+
+def test_crops_can_be_placed_on_a_lone_building(dataset):
+    window, shed = window_of((384, 384)), HOUSES[0]
+    ArrayFolder(dataset.pixels).write("a", np.full((*window.shape, 4), 255, np.uint8))
+    targets = draw_targets([Label("building", in_metres(shed))], window, {"building": 1, "road": 1})
+    ArrayFolder(dataset.targets).write("a", interleave(targets))
+
+    def share_with_building(**settings):
+        loader = BatchLoader(dataset, ModelCard(), TrainingSettings(crop_px=64, **settings))
+        return np.mean(
+            [crop.targets["building"].any() for seed in range(30) for crop in loader.crops([seed])]
+        )
+
+    assert share_with_building() < 0.2
+    assert share_with_building(building_crop_share=1) > 0.95

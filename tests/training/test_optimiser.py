@@ -5,7 +5,9 @@ from torch import nn
 from mapgen.training.optimiser import Muon
 
 
-def test_muon_evens_out_the_step_and_keeps_the_norm():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_muon_evens_out_the_step_and_keeps_the_norm(dtype, monkeypatch):
+    monkeypatch.setattr("mapgen.training.optimiser.fast_dtype", lambda *_, **__: dtype)
     torch.manual_seed(0)
     weight = nn.Parameter(torch.randn(16, 16, 3, 3))
     before = weight.detach().clone()
