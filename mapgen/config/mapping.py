@@ -22,11 +22,11 @@ class VectorSettings(Settings):
     max_wall_error_m: NonNegativeFloat = 1.6
 
     # A road is followed down to this share of the model's threshold, if it comes out clear again.
-    faint_road_share: float = Field(0.2, gt=0, le=1)
+    faint_road_share: float = Field(0.15, gt=0, le=1)
     # The upper limits keep each repair within the ground that the stitch holds at one time.
     max_faint_m: float = Field(90.0, ge=0, le=100)
     max_gap_m: float = Field(45.0, ge=0, le=50)
-    min_spur_m: float = Field(25.0, ge=0, le=50)
+    min_spur_m: float = Field(18.0, ge=0, le=50)
     min_junction_spacing_m: float = Field(10.0, ge=0, le=25)
     min_island_m: float = Field(40.0, ge=0, le=100)
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from mapgen.config.mapping import VectorSettings
 from mapgen.vectorize.arrays import Bytes, Flags, Floats, Indices, Points, ring_neighbours, unit
+from mapgen.vectorize.parting import CROSS, part_roofs
 from mapgen.vectorize.roof_layers import (
     BUILDING,
     CONTRAST,
@@ -21,9 +22,6 @@ from mapgen.vectorize.roof_layers import (
 )
 from mapgen.vectorize.thresholds import Thresholds, above
 
-# An inside smaller than this is a flaw in the edge channel, not a roof of its own.
-_MIN_INSIDE_M2 = 6.0
-_EDGE_REACH_M = 2.4
 # Roofs that touch are parted by one pixel. Each takes back a little of it, and leaves room for squaring.
 _SHARED_WALL_PX = 0.6
 # Tolerances grow with the side of a roof, from this size on.
@@ -34,8 +32,6 @@ _COURTYARD_SHARE = 0.4
 # A wall stands where the probability falls to this share of its roof's mean. The model's threshold is set to
 # find doubtful roofs, and would add a rim of shadow and paving to every sure one.
 _WALL_SHARE = 0.65
-_CROSS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
-_SQUARE = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -90,7 +86,7 @@ def trace_outlines(
     mask = above(building, thresholds.building)
     if not mask.any():
         return None
-    rough = _Roofs.of(_part_neighbours(mask, above(edge, thresholds.edge), resolution_m))
+    rough = _Roofs.of(part_roofs(mask, building, edge, thresholds.edge, resolution_m))
     level = np.maximum(_WALL_SHARE * rough.mean(building), thresholds.building * 255).astype(np.uint8)
     levels = np.zeros_like(building)
     levels.ravel()[rough.covered] = level[rough.owner]
@@ -137,29 +133,9 @@ def _is_open(building: Bytes, hole: NDArray[Any], threshold: float) -> bool:
     """Whether the network is sure that a hole is no roof. A building that stands in it counts as open too."""
     left, top, width, height = cv2.boundingRect(hole)
     inside = cv2.fillPoly(np.zeros((height, width), np.uint8), [hole], (1,), offset=(-left, -top))
-    values = building[top : top + height, left : left + width][
-        cv2.erode(inside, _CROSS, borderValue=(0,)) > 0
-    ]
+    values = building[top : top + height, left : left + width][cv2.erode(inside, CROSS, borderValue=(0,)) > 0]
     is_roof = values > int(threshold * 255)
     return bool(is_roof.any() or values.sum() < _COURTYARD_SHARE * threshold * 255 * len(values))
-
-
-def _part_neighbours(mask: Bytes, edge: Bytes, resolution_m: float) -> Bytes:
-    """Grow the inside of each roof back over its edge, and leave a pixel free where two meet."""
-    inside = mask & ~edge
-    count, seeds = cv2.connectedComponents(inside, connectivity=4)
-    covered = np.flatnonzero(inside.view(np.bool_))
-    owner = seeds.ravel()[covered].astype(np.intp)
-    large = np.bincount(owner, minlength=count) >= _MIN_INSIDE_M2 / resolution_m**2
-    # OpenCV dilates no 32-bit integers, and float32 counts exactly to 16 million.
-    labels: NDArray[np.uint16 | np.float32] = np.zeros(mask.shape, np.uint16 if count < 2**16 else np.float32)
-    labels.ravel()[covered] = np.where(large, np.arange(count), 0)[owner]
-    for step in range(max(2, round(_EDGE_REACH_M / resolution_m))):
-        free = mask & (labels == 0).view(np.uint8)
-        cv2.copyTo(cv2.dilate(labels, _SQUARE if step % 2 else _CROSS), free, labels)
-    meeting = (cv2.dilate(labels, _SQUARE) > labels) & (labels > 0)
-    # What no inside reached stays as it is: a shed that is all edge, or a narrow wing.
-    return np.asarray(mask & ~meeting.view(np.uint8))
 
 
 def _on_the_level(pixels: Indices, ring: Indices, building: Bytes, levels: Bytes) -> Points:

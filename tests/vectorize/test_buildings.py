@@ -59,6 +59,12 @@ def test_houses_that_share_walls_come_out_apart():
     assert len(shapely.union_all(found).geoms) == 4
 
 
+def test_a_porch_stays_on_its_house_and_does_not_join_two_houses():
+    houses, porch = [box(20, 30, 35, 45), box(41, 30, 56, 45)], box(35, 34, 41, 40)
+    found = redraw(*houses, porch)
+    assert sorted(building.area for building in found) == pytest.approx([225, 261], rel=0.06)
+
+
 def test_a_courtyard_is_kept_and_a_skylight_is_not():
     block = box(10, 10, 70, 60) - box(30, 25, 50, 45)
     (found,) = redraw(block - box(15, 15, 17, 17))
