@@ -1,5 +1,7 @@
 """Parting roofs that touch, without cutting a porch or a wing off its house."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -46,7 +48,7 @@ def part_roofs(
     return parted
 
 
-def _between_buildings(sides: Indices, roof_lead: Floats, area_m2: Floats) -> Flags:
+def _between_buildings(sides: Indices, roof_lead: Floats, area_m2: NDArray[Any]) -> Flags:
     """Which seam pixels, each with the labels on its two `sides`, have a different building on each."""
     count = len(area_m2)
     keys, seam = np.unique(sides[:, 0] * count + sides[:, 1], return_inverse=True)
