@@ -53,7 +53,7 @@ class TrainingSettings(Settings):
     # None is the fastest that works.
     device: DeviceName | None = None
 
-    # For a fresh start. A model brings its own, and is reshaped if the recipe sets another.
+    # For a fresh start. A model brings its own, and is reshaped in the keys that the recipe sets.
     architecture: Architecture = Architecture()
     wall_directions: bool = True
     # The context around each window when the model maps.

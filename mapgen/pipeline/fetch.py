@@ -180,7 +180,7 @@ def _write_recipe(recipe: Recipe, mosaic: Mosaic, folder: Path, saved: list[Path
         imagery = ["imagery"]
     imagery += [image.uri for image in mosaic.images if not is_url(image.uri)]
     replaced = {"imagery", "area", "year", "osm", "out", "sources"}
-    table = recipe.model_dump(mode="json", exclude_defaults=True, exclude=replaced)
+    table = recipe.model_dump(mode="json", exclude_unset=True, exclude=replaced)
     if recipe.sources.stretch is not None:
         table["sources"] = {"stretch": recipe.sources.stretch}
     if recipe.model:

@@ -1,9 +1,12 @@
 """The models that a recipe's training starts from."""
 
+import logging
 from dataclasses import dataclass
 
 import torch
+from pydantic import ValidationError
 
+from mapgen.config.architecture import Architecture
 from mapgen.config.training import FRESH_STARTS, TrainingSettings
 from mapgen.errors import InputError
 from mapgen.model.card import ModelCard
@@ -12,6 +15,8 @@ from mapgen.model.heads import DIRECTION, REQUIRED_HEADS
 from mapgen.networks.build import build_network, reshape_model, to_model
 from mapgen.store.files import fingerprint
 from mapgen.training.targets import DRAWN_HEADS
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,16 @@ def starting_models(settings: TrainingSettings) -> StartingModels:
 def _reshaped(model: Model, settings: TrainingSettings) -> Model:
     if model.card.heads not in (REQUIRED_HEADS, DRAWN_HEADS):
         raise InputError(f"{model.folder} has heads that this mapgen cannot train. Give another --init.")
-    old, new = model.card, _card(settings, model.card, settings.model_fields_set)
+    old, names = model.card, settings.model_fields_set
+    # Recipes for release 0.1 name its default model so. Cutting ours down to that would undo its training.
+    if settings.init is None and "architecture" in names and settings.architecture == Architecture():
+        names = names - {"architecture"}
+        if old.architecture != settings.architecture:
+            log.warning(
+                "The default model keeps its own shape, because training.architecture holds only defaults. "
+                "To train that smaller network, start afresh with --init imagenet."
+            )
+    new = _card(settings, old, names)
     fixed = {
         "resolution_m": (old.resolution_m, new.resolution_m),
         "architecture.name": (old.architecture.name, new.architecture.name),
@@ -65,12 +79,22 @@ def _reshaped(model: Model, settings: TrainingSettings) -> Model:
                 f"The recipe's training.{name} differs from that of the model that training starts from. "
                 "Remove it, or start afresh with --init imagenet."
             )
+    try:
+        Architecture.model_validate(new.architecture.model_dump())
+    except ValidationError as error:
+        raise InputError(
+            f"training.architecture has keys that the starting model, a `{old.architecture.name}`, lacks. "
+            "Remove them, or start afresh with --init imagenet."
+        ) from error
     return model if new == old else reshape_model(model, new)
 
 
 def _card(settings: TrainingSettings, card: ModelCard, names: set[str]) -> ModelCard:
     """The card with those of the settings that are named."""
-    changes = {name: getattr(settings, name) for name in names & {"architecture", "resolution_m", "halo_px"}}
+    changes = {name: getattr(settings, name) for name in names & {"resolution_m", "halo_px"}}
+    if "architecture" in names:
+        given = settings.architecture.model_dump(exclude_unset=True)
+        changes["architecture"] = card.architecture.model_copy(update=given)
     if "wall_directions" in names:
         changes["heads"] = (*REQUIRED_HEADS, DIRECTION) if settings.wall_directions else REQUIRED_HEADS
     card = card.model_copy(update=changes)

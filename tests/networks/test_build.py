@@ -50,9 +50,30 @@ def test_a_deeper_model_with_a_new_head_starts_with_the_same_answers(tmp_path):
     assert (models.start.card.architecture, models.start.card.halo_px) == (deeper, 64)
 
 
-def test_a_recipe_that_names_the_first_architecture_trains_from_the_default_model():
-    start = starting_models(TrainingSettings(architecture=Architecture(name="lean", blocks=(1, 1, 1)))).start
-    assert [len(stage) for stage in load_network(start).stages] == [1, 1, 1]
+@pytest.fixture
+def deep_default(monkeypatch):
+    card = card_of(blocks=(1, 1, 2), decoder_blocks=(2, 1))
+    model = to_model(card, build_network(card))
+    monkeypatch.setattr("mapgen.training.start.load_model", lambda _: model)
+    return model
+
+
+def test_a_recipe_that_names_the_first_architecture_keeps_the_default_model_whole(deep_default, caplog):
+    first = Architecture(name="lean", encoder="tu-resnet18", blocks=(1, 1, 1))
+    assert starting_models(TrainingSettings(architecture=first)).start == deep_default
+    assert "keeps its own shape" in caplog.text
+
+
+def test_a_model_is_reshaped_only_in_the_keys_that_are_set(deep_default):
+    start = starting_models(TrainingSettings(architecture=Architecture(blocks=(1, 2, 2)))).start
+    assert start.card.architecture == Architecture(blocks=(1, 2, 2), decoder_blocks=(2, 1))
+
+
+def test_lean_keys_cannot_reshape_a_unet(tmp_path):
+    card = card_of(name="unet")
+    to_model(card, build_network(card)).save(tmp_path)
+    with pytest.raises(InputError, match="a `unet`, lacks"):
+        starting_models(TrainingSettings(init=str(tmp_path), architecture=Architecture(dilations=(2,))))
 
 
 def test_another_encoder_needs_a_fresh_start():

@@ -8,6 +8,7 @@ import shapely
 
 from mapgen.config.loading import load_recipe
 from mapgen.config.recipe import Recipe
+from mapgen.config.training import TrainingSettings
 from mapgen.errors import InputError, OutputError
 from mapgen.pipeline.fetch import fetch_inputs
 from mapgen.pipeline.imagery import open_imagery
@@ -152,6 +153,12 @@ def test_for_local_imagery_only_osm_is_fetched(naip, tile, recipe):
     result = fetch_inputs(changed(recipe, imagery=(str(tile),), bbox=None))
     assert (result.imagery, len(result.osm), naip.requests()) == ([], 1, [])
     assert load_recipe(result.recipe, {}).imagery == (str(tile),)
+
+
+def test_a_setting_stays_in_the_recipe_though_it_equals_its_default(tile, recipe):
+    training = TrainingSettings(wall_directions=True)  # unlike no setting, it adds the head to a model
+    result = fetch_inputs(changed(recipe, imagery=(str(tile),), bbox=None, training=training))
+    assert load_recipe(result.recipe, {}).training.model_fields_set == {"wall_directions"}
 
 
 def test_a_scene_that_was_replaced_by_one_of_the_same_size_is_fetched_again(naip, tile, recipe):
