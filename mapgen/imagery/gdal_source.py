@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -17,6 +18,7 @@ from mapgen.imagery.bands import Bands
 from mapgen.imagery.colours import Colours, Mask, Rgb
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.georeference import arcgis_correction, compose, crs_of
+from mapgen.imagery.identity import normal_path, stored_file
 from mapgen.imagery.image import Image
 from mapgen.imagery.pool import DatasetPool
 from mapgen.imagery.raster import RINGING_PX, Raster, grown
@@ -24,6 +26,7 @@ from mapgen.imagery.resample import resample
 from mapgen.imagery.scene import SceneRadiometry
 from mapgen.imagery.source import ImagePixels, QgisRaster
 from mapgen.imagery.survey import Survey, survey_header, survey_pixels
+from mapgen.imagery.vrt import members_of
 from mapgen.store.files import fingerprint
 
 T = TypeVar("T")
@@ -55,6 +58,18 @@ class GdalSource:
         shared = self._scene.key_of(image)
         return fingerprint(image.version, shared) if shared else image.version
 
+    def local_files(self) -> set[Path]:
+        found: set[str] = set()
+        waiting = [*(image.uri for image in self.images), *(uri for uri, _ in self.unreadable)]
+        while waiting:
+            if is_url(uri := waiting.pop()) or (uri := normal_path(uri)) in found:
+                continue
+            found.add(uri)
+            if uri.lower().endswith(".vrt"):
+                with suppress(*GDAL_ERRORS):  # a broken VRT is reported when it is read
+                    waiting += self._pool.access.attempt(uri, partial(self._members, uri))
+        return {stored_file(uri) or Path(uri) for uri in found}
+
     def qgis_raster(self, image: Image) -> QgisRaster | None:
         if image.private_uri:
             return None
@@ -67,6 +82,10 @@ class GdalSource:
 
     def close(self) -> None:
         self._pool.forget()
+
+    def _members(self, location: str) -> list[str]:
+        with self._pool.access.open(location) as dataset:
+            return [member.location for member in members_of(dataset)]
 
     def _qgis_raster(self, image: Image) -> QgisRaster:
         with self._pool.borrow(image.uri) as file:

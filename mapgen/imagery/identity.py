@@ -34,10 +34,10 @@ def _add_stamps(
     else:
         # Not the .aux.xml, to which QGIS writes statistics whenever it shows a file.
         files = [file for file in dataset.files if not is_url(file) and not file.lower().endswith(".aux.xml")]
-        stamps |= {os.path.normpath(file): _local_stamp(file) for file in (location, *files)}
+        stamps |= {normal_path(file): _local_stamp(file) for file in (location, *files)}
     for member in dict.fromkeys(member.location for member in members_of(dataset, depth=depth)):
         if not is_url(member):
-            member = os.path.normpath(member)
+            member = normal_path(member)
             sidecars = filter(os.path.isfile, (member + suffix for suffix in _SIDECARS))
             stamps |= {file: _local_stamp(file) for file in (member, *sidecars)}
         if is_url(member) or member.lower().endswith(".vrt"):
@@ -45,9 +45,20 @@ def _add_stamps(
                 _add_stamps(member, inner, access, stamps, depth=depth + 1)
 
 
+def normal_path(file: str) -> str:
+    """Without `..`, and with the double slash that makes the archive of a `/vsizip//` path absolute."""
+    prefix = "/vsizip/" if file.startswith("/vsizip/") else ""
+    return prefix + os.path.normpath(file.removeprefix(prefix))
+
+
+def stored_file(uri: str) -> Path | None:
+    """The file on disk, which for a member of an archive is the archive. None for a URL or a missing file."""
+    path = Path(uri.removeprefix("/vsizip/"))
+    return None if is_url(uri) else next((file for file in (path, *path.parents) if file.is_file()), None)
+
+
 def _local_stamp(file: str) -> tuple[int, int] | str:
-    path = Path(file.removeprefix("/vsizip/"))
-    stored = next((file for file in (path, *path.parents) if file.is_file()), None)  # itself, or its archive
+    stored = stored_file(file)
     return (stored.stat().st_size, stored.stat().st_mtime_ns) if stored else file
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from affine import Affine
@@ -60,6 +61,9 @@ class ImageSource(Protocol):
 
     def identity(self, image: Image) -> str:
         """Changes when the image's pixels or their place may have changed, and not when a token does."""
+
+    def local_files(self) -> set[Path]:
+        """The files on disk whose change may change an image, also missing and unreadable ones."""
 
     def qgis_raster(self, image: Image) -> QgisRaster | None:
         """None if the image cannot be opened, or only with a token that must not be written down."""

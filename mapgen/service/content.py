@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
+from mapgen.imagery.identity import stored_file
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.inference.backends import open_predictor
 from mapgen.inference.mapper import Mapper
@@ -16,7 +17,7 @@ from mapgen.pipeline.imagery import open_imagery
 from mapgen.service.finished import FinishedMap
 from mapgen.service.live import LiveMap
 from mapgen.service.source import MapSource
-from mapgen.service.watch import FileWatch, files_of, folders_under, stored_file
+from mapgen.service.watch import FileWatch, folders_under
 from mapgen.store.files import fingerprint
 from mapgen.store.run import MapRecord, read_run
 from mapgen.store.schema import GEOPACKAGE_FILE, RUN_FILE
@@ -89,7 +90,7 @@ class ContentLoader:
                 files += [folder / "model" / CARD_FILE, folder / "model" / WEIGHTS_FILE]
         model = model or load_model(recipe.model)
         mapper = earlier.mapper if earlier and earlier.model == model else self._mapper(model)
-        files += files_of(imagery) if imagery else ()
+        files += imagery.source.local_files() if imagery else ()
         watch = FileWatch(files, folders_under(recipe.imagery), read_since_ns=started_ns)
         stamps = {path: stamp for path, stamp in watch.stamps.items() if stamp}
         version = fingerprint(mapper.predictor.fingerprint, imagery and imagery.fingerprint(), stamps)

@@ -6,12 +6,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import rasterio
-
-from mapgen.imagery.access import GDAL_ERRORS
-from mapgen.imagery.discover import is_url
-from mapgen.imagery.mosaic import Mosaic
-
 # A file's times come from a clock that may lag this far behind.
 _CLOCK_LAG_NS = 20_000_000
 # Readers write these, and an empty write-ahead log, without changing the data.
@@ -48,28 +42,6 @@ class FileWatch:
                         if entry.name.endswith("-wal") and not stat.st_size:
                             del stamps[entry.path]
         return stamps
-
-
-def stored_file(uri: str) -> Path | None:
-    """The file on disk, which for a member of an archive is the archive. None for a URL or a missing file."""
-    path = Path(uri.removeprefix("/vsizip/"))
-    return (
-        next((file for file in (path, *path.parents) if file.is_file()), None) if path.is_absolute() else None
-    )
-
-
-def files_of(mosaic: Mosaic) -> set[Path]:
-    """Its local files, also those that it left out and those that its VRTs name."""
-    found: set[str] = set()
-    waiting = [*(image.uri for image in mosaic.images), *(uri for uri, _ in mosaic.unreadable)]
-    while waiting:
-        if is_url(uri := waiting.pop()) or uri in found:
-            continue
-        found.add(uri)
-        if uri.lower().endswith(".vrt"):
-            with suppress(*GDAL_ERRORS), rasterio.open(uri) as dataset:
-                waiting += (os.path.normpath(file) for file in dataset.files if not is_url(file))
-    return {stored_file(uri) or Path(uri) for uri in found}
 
 
 def folders_under(paths: Iterable[str]) -> list[Path]:

@@ -1,8 +1,11 @@
 """A mosaic's fingerprint changes when its pixels may have, and only then."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 
 from mapgen.config.network import unsigned
 from mapgen.config.recipe import Recipe
@@ -81,6 +84,21 @@ def test_a_changed_tile(nested):
     assert key(top) == before
     write_raster(tile, 255 - RGB)
     assert key(top) != before
+
+
+def test_a_changed_archive_under_a_vrt(tmp_path):
+    archive, top = tmp_path / "tiles.zip", tmp_path / "all.vrt"
+
+    def pack(rgb):
+        with zipfile.ZipFile(archive, "w") as file:
+            file.write(write_raster(tmp_path / "tile.tif", rgb), "tile.tif")
+
+    pack(RGB)
+    rasterio.shutil.copy(f"/vsizip/{archive.as_posix()}/tile.tif", top, driver="VRT")
+    before = key(top)
+    pack(255 - RGB)
+    assert key(top) != before
+    assert open_mosaic([top]).source.local_files() == {top, archive}
 
 
 @pytest.mark.parametrize("suffix", [".msk", ".ovr"])
