@@ -6,24 +6,24 @@
 <VRTRasterBand dataType="Byte" band="{{ band }}">
 <ColorInterp>{{ colour }}</ColorInterp>
 {% for header, (path, is_relative), (col, row, across, down) in sources %}
-{% set tones = header.colours %}
+{% set colours = header.colours %}
 <ComplexSource>
   <SourceFilename relativeToVRT="{{ is_relative | int }}">{{ path }}</SourceFilename>
-  <SourceBand>{{ tones.bands.numbers[(band - 1) % tones.bands.numbers | length] }}</SourceBand>
+  <SourceBand>{{ colours.bands.numbers[(band - 1) % colours.bands.numbers | length] }}</SourceBand>
   <SourceProperties RasterXSize="{{ header.width }}" RasterYSize="{{ header.height }}" DataType="{{ header.data_type }}" BlockXSize="{{ header.block[1] }}" BlockYSize="{{ header.block[0] }}"/>
   <SrcRect xOff="0" yOff="0" xSize="{{ header.width }}" ySize="{{ header.height }}"/>
   <DstRect xOff="{{ col }}" yOff="{{ row }}" xSize="{{ across }}" ySize="{{ down }}"/>
-  {% if tones.has_mask or tones.alpha %}
+  {% if colours.has_mask or colours.alpha %}
   <UseMaskBand>true</UseMaskBand>
-  {% elif tones.nodata is not none %}
-  <NODATA>{{ tones.nodata }}</NODATA>
+  {% elif colours.nodata is not none %}
+  <NODATA>{{ colours.nodata }}</NODATA>
   {% endif %}
   {% if colour == "Alpha" %}
   <LUT>0:255,1:255</LUT>
-  {% elif tones.palette is not none %}
+  {% elif colours.palette is not none %}
   <ColorTableComponent>{{ band }}</ColorTableComponent>
-  {% elif tones.white != 255 %}
-  <ScaleRatio>{{ 255 / tones.white }}</ScaleRatio>
+  {% elif colours.white != 255 %}
+  <ScaleRatio>{{ 255 / colours.white }}</ScaleRatio>
   {% endif %}
 </ComplexSource>
 {% endfor %}
