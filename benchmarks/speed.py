@@ -46,7 +46,7 @@ PEER = TIMED.format(
     call="predict_geotiff(network, scene, out + '.tif', input_bands=[1, 2, 3], verbose=False) and {}",
 )
 OURS = TIMED.format(
-    setup="import mapgen, mapgen.pipeline.predict",
+    setup="import mapgen, mapgen.pipeline.predict, mapgen.inference.backends.pytorch",
     call="mapgen.predict(scene, out=out, model=model or None).timings_s",
 )
 
