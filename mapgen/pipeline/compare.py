@@ -135,12 +135,9 @@ def _with_earlier(
 
 def _reopen_imagery(record: RunRecord, mapped: MapRecord) -> Mosaic | None:
     """For the report's pictures. Only local files: a comparison needs no imagery, so it downloads none."""
-    paths, bands = (
-        [image.uri for image in mapped.images if not is_url(image.uri)],
-        record.settings.get("bands"),
-    )
+    paths = [image.uri for image in mapped.images if not is_url(image.uri)]
     try:
-        return open_mosaic(paths, bands=str(bands) if bands else None) if paths else None
+        return open_mosaic(paths, bands=record.bands, settings=record.sources) if paths else None
     except MapgenError as error:
         log.warning("The report's pictures will have no imagery. %s", error)
         return None

@@ -19,7 +19,7 @@ from mapgen.service.live import LiveMap
 from mapgen.service.source import MapSource
 from mapgen.service.watch import FileWatch, folders_under
 from mapgen.store.files import fingerprint
-from mapgen.store.run import MapRecord, read_run
+from mapgen.store.run import MapRecord, RunRecord, read_run
 from mapgen.store.schema import GEOPACKAGE_FILE, RUN_FILE
 
 # A few files are checked for every request. Each full 200 add this pause between checks.
@@ -82,8 +82,7 @@ class ContentLoader:
             if run.map is None:
                 raise InputError(f"{folder} holds a model but no map. Give it as --model, with --imagery.")
             source = FinishedMap(folder, run.map)
-            bands = run.settings.get("bands")
-            imagery = imagery or _imagery_of(run.map, bands=bands if isinstance(bands, str) else None)
+            imagery = imagery or _imagery_of(run, run.map)
             files += [folder / RUN_FILE, folder / GEOPACKAGE_FILE]
             if recipe.model is None and (folder / "model" / CARD_FILE).is_file():
                 model = load_model(folder / "model")
@@ -107,7 +106,7 @@ class ContentLoader:
         return Mapper(predictor, settings)
 
 
-def _imagery_of(record: MapRecord, *, bands: str | None) -> Mosaic | None:
+def _imagery_of(run: RunRecord, record: MapRecord) -> Mosaic | None:
     """The run's own files, where they still are. The map is served without them too."""
     present = [image.uri for image in record.images if stored_file(image.uri)]
     if len(present) < len(record.images):
@@ -117,7 +116,7 @@ def _imagery_of(record: MapRecord, *, bands: str | None) -> Mosaic | None:
             len(record.images),
         )
     try:
-        return open_mosaic(present, bands=bands) if present else None
+        return open_mosaic(present, bands=run.bands, settings=run.sources) if present else None
     except InputError as error:
         log.warning("Serving the map without imagery. %s", error)
         return None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import ServiceSettings
+from mapgen.config.sources import SourceSettings
 from mapgen.service.cache import TileCache
 from mapgen.service.content import ContentLoader
 from mapgen.service.monitoring import Metrics
@@ -19,6 +20,7 @@ class Service:
     settings: ServiceSettings
     content: ContentLoader
     bands: str | None
+    sources: SourceSettings
     receiver: UploadReceiver
     # Apart, so that neither a long upload nor a cold view holds up tiles that only need drawing.
     uploads: WorkQueue
@@ -45,6 +47,7 @@ def open_service(folder: Path | None, recipe: Recipe, settings: ServiceSettings)
         settings,
         ContentLoader(folder, recipe, min_zoom=settings.min_zoom, cache_bytes=cache_bytes),
         recipe.bands,
+        recipe.sources,
         UploadReceiver(max_mb=settings.max_upload_mb, idle_s=settings.upload_idle_s),
         uploads=WorkQueue("upload", threads=1, capacity=settings.upload_queue),
         inference=WorkQueue("inference", threads=1, capacity=settings.tile_queue),

@@ -70,7 +70,8 @@ def _map_upload(service: Service, upload: UploadFile) -> bytes:
         with path.open("wb") as file:
             shutil.copyfileobj(upload.file, file)
         try:
-            with closing(open_mosaic([path], bands=service.bands, drivers=["GTiff"])) as mosaic:
+            mosaic = open_mosaic([path], bands=service.bands, drivers=["GTiff"], settings=service.sources)
+            with closing(mosaic):
                 _check_pixels(
                     mosaic, mapper.predictor.card, name=name, max_mpx=service.settings.max_upload_mpx
                 )

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field, JsonValue, ValidationError
 
 from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
+from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
 from mapgen.geo import Bounds, Kind
 from mapgen.store.history import TrainingRecord
@@ -114,6 +115,18 @@ class RunRecord(BaseModel):
             timings_s={stage: round(seconds, 3) for stage, seconds in (timings_s or {}).items()},
             skipped_labels=dict(skipped_labels or {}),
         )
+
+    @property
+    def bands(self) -> str | None:
+        bands = self.settings.get("bands")
+        return bands if isinstance(bands, str) else None
+
+    @property
+    def sources(self) -> SourceSettings:
+        """Only what changes the pixels of local files, so that they can be read as the run read them."""
+        sources = self.settings.get("sources")
+        stretch = sources.get("stretch") if isinstance(sources, dict) else None
+        return SourceSettings(stretch=stretch if isinstance(stretch, bool) else None)
 
     def public(self) -> "RunRecord":
         """A copy that can be handed on: no URL in it carries a token."""

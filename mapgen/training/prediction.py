@@ -59,7 +59,7 @@ class PatchPredictor:
         self._usual = usual or dict.fromkeys(KINDS, 1.0)
 
     def predict_patch(self, pixels: Bytes, window: Window, *, turned: bool = False) -> PatchPrediction:
-        """From (H, W, 4) pixels. `turned` shows them after a quarter turn, so that the errors are others."""
+        """From (H, W, 4) pixels. `turned` shows them after a quarter turn, which gives other errors."""
         shown = np.rot90(pixels, turned)
         height, width, _ = shown.shape
         padded = pad_to_stride(shown, self._predictor.card.stride_px)

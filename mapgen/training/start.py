@@ -59,7 +59,7 @@ def _reshaped(model: Model, settings: TrainingSettings) -> Model:
     if model.card.heads not in (REQUIRED_HEADS, DRAWN_HEADS):
         raise InputError(f"{model.folder} has heads that this mapgen cannot train. Give another --init.")
     old, names = model.card, settings.model_fields_set
-    # Recipes for release 0.1 name its default model so. Cutting ours down to that would undo its training.
+    # The defaults describe release 0.1's model. Reshaping today's to them would drop trained blocks.
     if settings.init is None and "architecture" in names and settings.architecture == Architecture():
         names = names - {"architecture"}
         if old.architecture != settings.architecture:

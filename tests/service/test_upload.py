@@ -9,7 +9,10 @@ import rasterio.shutil
 import torch
 from affine import Affine
 
+from mapgen.config.recipe import Recipe
+from mapgen.config.service import ServiceSettings
 from mapgen.pipeline.api import predict
+from mapgen.service.state import open_service
 from mapgen.service.xyz import Tile
 from tests.support import scenes
 from tests.support.rasters import NORTH, WEST, scene, write_raster
@@ -37,6 +40,15 @@ def sparse(path, width, height, transform, **options):
 @pytest.fixture
 def house(tmp_path):
     return scenes.write_scene(tmp_path / "house.tif", (128, 128), HOUSES[:1])
+
+
+@pytest.mark.parametrize("stretch", [None, False])
+def test_the_recipe_decides_whether_a_dark_upload_is_stretched(town, tmp_path, caplog, stretch):
+    dark = write_raster(tmp_path / "dark.tif", scene(128, 128) // 5)
+    recipe = Recipe(model=town.model, sources={"stretch": stretch})
+    with running(open_service(None, recipe, ServiceSettings())) as client:
+        assert post(client, dark).status_code == 200
+    assert ("is stretched" in caplog.text) == (stretch is None)
 
 
 def test_gives_what_predict_writes(live, town, tmp_path):
