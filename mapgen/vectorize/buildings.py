@@ -14,7 +14,7 @@ from mapgen.vectorize.circles import fit_circles
 from mapgen.vectorize.directions import SIMPLIFY_M, find_segments
 from mapgen.vectorize.outlines import Outlines, trace_outlines
 from mapgen.vectorize.roof_layers import roof_layers
-from mapgen.vectorize.thresholds import Thresholds
+from mapgen.vectorize.thresholds import ThresholdsLike
 from mapgen.vectorize.walls import fit_walls
 
 _MIN_MENDED_SHARE = 0.85
@@ -39,7 +39,7 @@ class Footprints:
 
 
 def find_buildings(
-    prediction: Mapping[str, Bytes], window: Window, thresholds: Thresholds, settings: VectorSettings
+    prediction: Mapping[str, Bytes], window: Window, thresholds: ThresholdsLike, settings: VectorSettings
 ) -> list[tuple[Polygon, float]]:
     """The buildings of one prediction, in the window's metres, each with its confidence."""
     size_m, valid = window.grid.resolution_m, np.ones(window.shape, np.bool_)
@@ -50,7 +50,7 @@ def find_buildings(
 
 
 def find_footprints(
-    layers: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
+    layers: Bytes, resolution_m: float, thresholds: ThresholdsLike, settings: VectorSettings
 ) -> Footprints:
     """The buildings of a stack from `roof_layers`."""
     outlines = trace_outlines(layers, resolution_m, thresholds, settings)

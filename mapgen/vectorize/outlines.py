@@ -20,7 +20,7 @@ from mapgen.vectorize.roof_layers import (
     WALLS,
     read_directions,
 )
-from mapgen.vectorize.thresholds import Thresholds, above
+from mapgen.vectorize.thresholds import ThresholdsLike, above
 
 # Roofs that touch are parted by one pixel. Each takes back a little of it, and leaves room for squaring.
 _SHARED_WALL_PX = 0.6
@@ -80,7 +80,7 @@ class _Roofs:
 
 
 def trace_outlines(
-    layers: Bytes, resolution_m: float, thresholds: Thresholds, settings: VectorSettings
+    layers: Bytes, resolution_m: float, thresholds: ThresholdsLike, settings: VectorSettings
 ) -> Outlines | None:
     building, edge = np.pad(layers[BUILDING], 1), np.pad(layers[EDGE], 1)
     mask = above(building, thresholds.building)

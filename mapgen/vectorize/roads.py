@@ -11,14 +11,14 @@ from mapgen.vectorize.arrays import Bytes, Flags
 from mapgen.vectorize.centrelines import trace_centrelines
 from mapgen.vectorize.lines import centre_junctions, draw_lines
 from mapgen.vectorize.repair import repair_roads
-from mapgen.vectorize.thresholds import Thresholds
+from mapgen.vectorize.thresholds import ThresholdsLike
 
 
 def find_roads(
     prediction: Mapping[str, Bytes],
     valid: Flags,
     window: Window,
-    thresholds: Thresholds,
+    thresholds: ThresholdsLike,
     settings: VectorSettings,
 ) -> list[tuple[LineString, float]]:
     """The roads of one prediction from junction to junction, in metres, each with its confidence."""

@@ -8,7 +8,7 @@ import numpy as np
 from mapgen.vectorize.arrays import Bytes
 
 
-class Thresholds(Protocol):
+class ThresholdsLike(Protocol):
     """As a model's card gives them."""
 
     @property
@@ -29,7 +29,7 @@ def above(probability: Bytes, threshold: float) -> Bytes:
     return (probability > int(threshold * 255)).view(np.uint8)
 
 
-def resolve_overlaps(prediction: Mapping[str, Bytes], thresholds: Thresholds) -> dict[str, Bytes]:
+def resolve_overlaps(prediction: Mapping[str, Bytes], thresholds: ThresholdsLike) -> dict[str, Bytes]:
     """A pixel that passes as a roof is either roof or road, whichever is more probable."""
     building, road = prediction["building"], prediction["road"]
     is_roof = above(building, thresholds.building).view(np.bool_)
