@@ -1,6 +1,9 @@
 """A model's scores on the test sets, by the independent scorer, with default settings.
 
 python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model large|DIR] [--sets NAME...]
+
+The scores also go into `accuracy.json` beside the model's weights, from which the report of each map takes
+them. Scores of other weights are dropped from that file. Its `faults` are written by hand, and stay.
 """
 
 import argparse
@@ -8,18 +11,40 @@ import json
 from pathlib import Path
 
 import mapgen
-from benchmarks.refinement import score
+from benchmarks.refinement import Figures, score
+from mapgen.model.folder import Model, load_model
+from mapgen.store.accuracy import Accuracy, GroundScores, read_accuracy
 
-# Each test set's labels. Without any, the scorer counts what was found on empty ground.
+# Each test set's name in a report, and its labels. Without any, the scorer counts what was found there.
 SETS = {
-    "country/test_farms": "country/labels.osm.pbf",
-    "country/test_towns": "country/labels.osm.pbf",
-    "country/test_empty": None,
-    "country/test_no_buildings": None,
-    "california/test": "california/osm.osm.pbf",
-    "massachusetts/test_boston": "massachusetts/osm.osm.pbf",
-    "massachusetts/test_suburbs": "massachusetts/osm.osm.pbf",
+    "country/test_farms": ("Farms in Kentucky and Iowa", "country/labels.osm.pbf"),
+    "country/test_towns": ("Towns across the US", "country/labels.osm.pbf"),
+    "country/test_empty": ("Fields, woods, beaches and golf courses, picked to be hard", None),
+    "country/test_no_buildings": ("Car parks, runways and the like, picked to be hard", None),
+    "california/test": ("Towns in California", "california/osm.osm.pbf"),
+    "massachusetts/test_boston": ("Boston", "massachusetts/osm.osm.pbf"),
+    "massachusetts/test_suburbs": ("Suburbs of Boston", "massachusetts/osm.osm.pbf"),
 }
+# The scorer's name for each field of GroundScores.
+FIGURES = {
+    "building_precision": "building_precision@0.3",
+    "building_recall": "building_recall@0.3",
+    "building_iou": "building_iou",
+    "road_precision": "road_precision",
+    "road_recall": "road_recall",
+    "false_buildings_per_km2": "buildings_per_km2",
+}
+
+
+def record(model: Model, ground: str, figures: Figures) -> None:
+    accuracy = read_accuracy(model.folder, model=model.fingerprint())
+    if accuracy is None:
+        earlier = read_accuracy(model.folder, model=None)
+        accuracy = Accuracy(model=model.fingerprint(), faults=earlier.faults if earlier else [])
+    tests = {test.ground: test for test in accuracy.tests}
+    tests[ground] = GroundScores(ground=ground, **{ours: figures.get(its) for ours, its in FIGURES.items()})
+    accuracy.tests = [tests[name] for name, _ in SETS.values() if name in tests]
+    accuracy.write(model.folder)
 
 
 def main() -> None:
@@ -30,8 +55,9 @@ def main() -> None:
     parser.add_argument("--model", help="by default the default one")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     options = parser.parse_args()
+    model = load_model(options.model)
     for name in options.sets:
-        imagery, out, labels = options.data / name, options.work / name, SETS[name]
+        imagery, out, (ground, labels) = options.data / name, options.work / name, SETS[name]
         mapgen.predict(imagery, model=options.model, out=out)
         extras = {
             "--masks": imagery.with_name(f"{imagery.name}_masks"),
@@ -39,6 +65,7 @@ def main() -> None:
         }
         extra = [word for flag, path in extras.items() if labels and path.exists() for word in (flag, path)]
         figures = score(options.scorer, out, imagery, options.data / labels if labels else None, *extra)
+        record(model, ground, figures)
         print(json.dumps({"model": options.model or "default", "set": name, **figures}), flush=True)
 
 

@@ -8,7 +8,7 @@ import shapely
 
 from mapgen.export.geojson import FeatureLike
 from mapgen.geo import Bounds, Kind
-from mapgen.store.run import Totals
+from mapgen.store.run import LOW_CONFIDENCE, Totals
 
 _SAMPLE = 1000
 
@@ -40,7 +40,11 @@ class MapStatistics:
             status, size = feature.properties.get("osm_status"), feature.properties.get(size_field)
             if status is None and "osm_status" in feature.properties:
                 status = "not_compared"
-            for group in ("unconfirmed",) if status == "unconfirmed" else ("all", status):
+            confidence = feature.properties.get("confidence")
+            doubt = (
+                "low_confidence" if isinstance(confidence, float) and confidence < LOW_CONFIDENCE else None
+            )
+            for group in ("unconfirmed",) if status == "unconfirmed" else ("all", status, doubt):
                 if isinstance(group, str):
                     self._counts[kind, group] += 1
                     self._sizes[kind, group] += float(size or 0)

@@ -20,6 +20,7 @@ from mapgen.pipeline.reference import compare_with_files
 from mapgen.progress import timed
 from mapgen.report.summary import TrainingSummary
 from mapgen.stitch.sweep import stitch_results
+from mapgen.store.accuracy import read_accuracy
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.lock import WORK
@@ -131,6 +132,7 @@ def _notice_if_empty(found: FeatureFile, coverage: Coverage) -> None:
 def _map_record(job: CellJob, mosaic: Mosaic, model: Model) -> MapRecord:
     return MapRecord(
         model=model.fingerprint(),
+        accuracy=read_accuracy(model.folder, model=model.fingerprint()),
         resolution_m=model.card.resolution_m,
         finished_cells=job.total - len(job.failures),
         reused_cells=job.reused,

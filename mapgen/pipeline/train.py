@@ -104,6 +104,7 @@ def open_stage(recipe: Recipe, mosaic: Mosaic, timings: dict[str, float]) -> tup
 
 def publish(out: Path, trained: Trained) -> None:
     trained.model.save(out / "model")
+    trained.accuracy.write(out / "model")
     write_labels(out, trained.labels)
 
 

@@ -16,7 +16,9 @@ from mapgen.model.folder import Model, load_model
 from mapgen.networks.device import fast_dtype, use_device
 from mapgen.pipeline.osm import OpenLabels
 from mapgen.refine.rounds import RepairLoop
+from mapgen.refine.schedule import best_round
 from mapgen.report.summary import TrainingSummary
+from mapgen.store.accuracy import Accuracy, read_accuracy
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import fingerprint, write_text
 from mapgen.store.history import TrainingRecord
@@ -29,13 +31,14 @@ log = logging.getLogger(__name__)
 
 # Settings that have no effect on the result, and paths, whose contents count in their place.
 _NOT_IN_KEY = {"strategy", "workers", "device", "checkpoint_every_s", "cache"}
-_NOT_IN_KEY |= {"init", "teacher", "unlabelled", "ignore", "no_buildings", "no_roads"}
+_NOT_IN_KEY |= {"init", "teacher", "unlabelled", "ignore", "no_buildings", "no_roads", "review"}
 _POOR_IOU = 0.2
 
 
 @dataclass(frozen=True)
 class Trained:
     model: Model
+    accuracy: Accuracy
     labels: FeatureFile
     summary: TrainingSummary
     failures: list[str]
@@ -124,6 +127,7 @@ class TrainingStage:
                     best_round=refined.best_round,
                     stop_reason=refined.stop_reason,
                     workers=workers,
+                    start=refined.start,
                 ),
                 labels=relative(refined.labels),
                 completeness=refined.completeness and relative(refined.completeness),
@@ -151,7 +155,20 @@ class TrainingStage:
             completeness=FeatureFile(folder / finished.completeness) if finished.completeness else None,
             translations=folder / finished.translations if finished.translations else None,
         )
-        return Trained(load_model(folder / "model"), labels, summary, finished.failures)
+        model = load_model(folder / "model")
+        accuracy = self._accuracy(model, finished.record)
+        accuracy.write(model.folder)
+        return Trained(model, accuracy, labels, summary, finished.failures)
+
+    def _accuracy(self, model: Model, record: TrainingRecord) -> Accuracy:
+        """A starting model that was kept as it was also keeps what has been measured of it."""
+        original, name = self._models.original, model.fingerprint()
+        if original and (measured := read_accuracy(original.folder, model=name)):
+            return measured
+        iou = record.rounds[record.best_round].iou
+        return Accuracy(
+            model=name, validation_iou={kind: own for kind, own in iou.items() if own is not None}
+        )
 
     def _read_patches(self, strategy: Strategy) -> LabelledPatches:
         settings, labels = self._recipe.training, self._labels.features
@@ -170,8 +187,12 @@ class TrainingStage:
 def _tell_outcome(record: TrainingRecord) -> None:
     best = record.rounds[record.best_round]
     log.info("%s The model of round %d is kept.", record.stop_reason, best.round)
+    if record.start:
+        log.info("Validation score: %.3f before training, and %.3f after.", record.start.score, best.score)
     if not best.steps:
         log.warning("Training did not improve on the model that it started from, so that model is kept.")
+    elif record.start and best_round([record.start.score, best.score]) == 0:
+        log.warning("The new model scores below the one that it started from. Compare their maps.")
     for kind, iou in best.iou.items():
         if iou is not None and iou < _POOR_IOU:
             log.warning(

@@ -2,12 +2,16 @@
 
 from collections import Counter
 
-from mapgen.geo import KINDS
+from mapgen.geo import KINDS, Kind
 from mapgen.refine.labelling import Labelling
 from mapgen.refine.schedule import RoundPlan
 from mapgen.store.features import FeatureFile
-from mapgen.store.history import LabelCounts, RoundRecord
+from mapgen.store.history import LabelCounts, RoundRecord, StartRecord
 from mapgen.training.validation import Validation
+
+
+def start_record(validation: Validation) -> StartRecord:
+    return StartRecord(iou=_iou(validation), score=validation.score)
 
 
 def round_record(
@@ -28,7 +32,7 @@ def round_record(
         round=plan.number,
         steps=plan.unet_steps + plan.cyclegan_steps,
         seconds=seconds,
-        iou={kind: unet.classes[kind].iou if kind in unet.classes else None for kind in KINDS},
+        iou=_iou(unet),
         score=unet.score,
         counts={
             kind: LabelCounts(**{source: sources[kind, source] for source in LabelCounts.model_fields})
@@ -40,3 +44,7 @@ def round_record(
         cyclegan_iou=second.iou if second else None,
         cyclegan_changed_share=changed if cyclegan else None,
     )
+
+
+def _iou(validation: Validation) -> dict[Kind, float | None]:
+    return {kind: validation.classes[kind].iou if kind in validation.classes else None for kind in KINDS}

@@ -18,13 +18,13 @@ from mapgen.model.folder import Model
 from mapgen.refine.cyclegan import CycleGanTask
 from mapgen.refine.datasets import cyclegan_dataset, unet_dataset
 from mapgen.refine.labelling import Labelling, LabellingPlan, ScoredModel, label_patches
-from mapgen.refine.records import round_record
+from mapgen.refine.records import round_record, start_record
 from mapgen.refine.repaired_labels import RepairedLabels
 from mapgen.refine.schedule import RoundPlan, best_round, plan_rounds, reason_to_stop
 from mapgen.refine.scoring import log_subset_scores, validation_cases
 from mapgen.store.features import FeatureFile
 from mapgen.store.files import write_text
-from mapgen.store.history import RoundRecord
+from mapgen.store.history import RoundRecord, StartRecord
 from mapgen.training.batches import BatchLoader
 from mapgen.training.checkpoint import saved_network
 from mapgen.training.dataset import PatchDataset
@@ -41,6 +41,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Refined:
     model: Model
+    start: StartRecord
     rounds: list[RoundRecord]
     best_round: int
     stop_reason: str
@@ -74,6 +75,8 @@ class RepairLoop:
         rounds: list[_Round] = []
         records: list[RoundRecord] = []
         reason = None
+        start = start_record(self._as_given(self.models.original or self.models.start, True).validation)
+        log.info("The starting model scored %.3f on validation ground.", start.score)
         for plan in self._plans():
             started = time.monotonic()
             rounds.append(self._round(plan, rounds[-1] if rounds else None))
@@ -85,6 +88,7 @@ class RepairLoop:
         best = best_round([record.score for record in records])
         refined = Refined(
             rounds[best].unet.model,
+            start,
             records,
             best,
             reason or "All steps were spent.",

@@ -16,7 +16,7 @@ from mapgen.report.overview import OverviewMap, StyledGeometry, draw_overviews
 from mapgen.report.thumbnails import Overlay, Thumbnail, make_thumbnails
 from mapgen.store.coverage import Coverage, CoverageStatus
 from mapgen.store.features import FeatureFile
-from mapgen.store.run import RunRecord
+from mapgen.store.run import LOW_CONFIDENCE, RunRecord
 
 _THUMBNAILS = 4
 # With more features than this, the overview shows only the ground: they would be a blur, and slow to draw.
@@ -77,6 +77,7 @@ def write_report(
         pictures=pictures,
         figures=training,
         ramp=RAMP,
+        low_confidence=LOW_CONFIDENCE,
         files=files,
         osm_credit=OSM_CREDIT,
     )

@@ -31,6 +31,45 @@ class RoundRecord(BaseModel):
     cyclegan_changed_share: float | None = None
 
 
+class StartRecord(BaseModel):
+    """The model that training started from, scored as the rounds are."""
+
+    iou: dict[Kind, float | None]
+    score: float
+
+
+class Agreement(BaseModel):
+    """Decisions of one class and verdict, and how many of them a model agreed with."""
+
+    kind: Kind
+    verdict: str
+    decisions: int
+    before: int
+    after: int
+
+
+class ReviewLearning(BaseModel):
+    """What learning from a review changed."""
+
+    agreements: list[Agreement]
+    # Off the decided ground, the IoU of the tuned model's pixels with the starting model's.
+    unchanged: dict[Kind, float]
+    # Decisions that lie off the imagery, or were made on another flight.
+    left_out: int = 0
+
+    @property
+    def decisions(self) -> int:
+        return sum(row.decisions for row in self.agreements)
+
+    @property
+    def before(self) -> float:
+        return sum(row.before for row in self.agreements) / self.decisions
+
+    @property
+    def after(self) -> float:
+        return sum(row.after for row in self.agreements) / self.decisions
+
+
 class TrainingRecord(BaseModel):
     device: str
     precision: str
@@ -39,3 +78,6 @@ class TrainingRecord(BaseModel):
     best_round: int
     stop_reason: str
     workers: list[WorkerRecord] = []
+    # None in the records of release 0.1.
+    start: StartRecord | None = None
+    review: ReviewLearning | None = None

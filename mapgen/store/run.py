@@ -15,11 +15,14 @@ from mapgen.config.recipe import Recipe
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
 from mapgen.geo import Bounds, Kind
+from mapgen.store.accuracy import Accuracy, GroundScores
 from mapgen.store.history import TrainingRecord
 from mapgen.store.schema import RUN_FILE
 from mapgen.store.staging import recover_folder
 
 FORMAT_VERSION = 1
+# Features below this are false far more often than the others.
+LOW_CONFIDENCE = 0.8
 
 # How Python keeps the bytes of a file name that is not UTF-8. JSON cannot hold them.
 _SURROGATES = re.compile("[\ud800-\udfff]")
@@ -68,6 +71,8 @@ class MapRecord(BaseModel):
     """The mapping stage. The writer fills in the fields from `images` on."""
 
     model: str = ""  # the fingerprint of its weights and card
+    accuracy: Accuracy | None = None  # of that model
+    truth: GroundScores | None = None  # of this map, where the true one is known
     resolution_m: float = 0.6
     finished_cells: int = 0
     reused_cells: int = 0  # those of them that an earlier run had mapped
@@ -78,7 +83,8 @@ class MapRecord(BaseModel):
     basemap: list[BasemapLayer] = []
     area_km2: float = 0.0
     bounds: Bounds | None = None
-    # By class, then "all", each status, and "not_compared" for ground that the reference does not cover.
+    # By class, then "all", each status, "not_compared" for ground that the reference does not cover, and
+    # "low_confidence".
     totals: dict[Kind, dict[str, Totals]] = {}
     # The name of the layer that each class was compared with.
     references: dict[Kind, str] = {}

@@ -47,6 +47,20 @@ def test_run_repairs_labels_and_maps(inputs, tmp_path, caplog):
     assert training.rounds[1].cyclegan_iou is not None
     assert training.best_round == best_round([done.score for done in training.rounds])
     assert load_model(result.folder).fingerprint() == read_run(result.folder).map.model
+    assert training.start.score == training.rounds[0].score
+
+
+def test_plain_training_scores_its_starting_model_and_later_maps_tell_of_it(inputs, tmp_path, caplog):
+    caplog.set_level("INFO", "mapgen")
+    result = mapgen.train(QUICK, init=colour_model(tmp_path / "start"), rounds=0, **inputs)
+    training = read_run(result.folder).training
+    before, after = training.start.score, training.rounds[0].score
+    assert before > 0.8
+    assert f"{before:.3f} before training, and {after:.3f} after" in caplog.text
+    assert f"was {before:.3f} before training" in result.report.read_text(encoding="utf-8")
+    page = mapgen.predict(inputs["imagery"], model=result.folder, out=tmp_path / "map").report
+    overlap = training.rounds[0].iou["building"]
+    assert f"buildings overlapped the given labels by {overlap:.0%}" in page.read_text(encoding="utf-8")
 
 
 def test_a_stopped_job_resumes_and_keeps_the_earlier_result(inputs, monkeypatch):

@@ -18,7 +18,7 @@ from mapgen.pipeline.outputs import write_training_report
 from mapgen.report.overview import cluster_extents
 from mapgen.report.summary import TrainingSummary
 from mapgen.store.features import FeatureFile
-from mapgen.store.history import LabelCounts, RoundRecord, TrainingRecord, WorkerRecord
+from mapgen.store.history import LabelCounts, RoundRecord, StartRecord, TrainingRecord, WorkerRecord
 from mapgen.store.run import RunRecord, read_run
 from tests.support.maps import flat_image, lonlat, outline, village, write_map
 
@@ -47,6 +47,7 @@ def training(tmp_path):
         best_round=1,
         stop_reason="done",
         workers=workers,
+        start=StartRecord(iou={"building": 0.2}, score=0.25),
     )
     repaired = [outline(None, 20 * n, 40) for n in range(1, 5)]
     for label, source in zip(repaired, ("osm", "aligned", "added", "set_aside"), strict=True):
@@ -115,7 +116,7 @@ def test_training_alone_gets_a_report(tmp_path, imagery, training):
     assert (read_run(out).training, read_run(out).map) == (training.record, None)
     page = page_of(out)
     cells = set(re.findall(r"<td>([^<]+)", page))
-    assert cells >= {"0.412", "0.687", "3,333", "222", "87", "1 (lost)", "10.0 min", "0.01230"}
+    assert cells >= {"41%", "69%", "0.250", "3,333", "222", "87", "1 (lost)", "10.0 min", "0.01230"}
     assert all(f'class="building {style}"' in page for style in ("aligned", "new", "unconfirmed"))
     assert page.count('alt="Labels to image"') == 2
     north, south = overview_colours(page)
@@ -142,7 +143,7 @@ def test_without_its_figures_the_training_section_keeps_its_tables(tmp_path, ima
     if content:
         (out / "report_training.json").write_bytes(content)
     compare_map(out, reference=out / "buildings.geojson")
-    assert set(re.findall(r"<td>([^<]+)", page_of(out))) >= {"0.412", "0.687", "1 (lost)"}
+    assert set(re.findall(r"<td>([^<]+)", page_of(out))) >= {"41%", "69%", "1 (lost)"}
 
 
 def test_a_map_made_without_training_drops_the_earlier_section(tmp_path, imagery, training):
