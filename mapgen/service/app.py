@@ -12,6 +12,7 @@ from prometheus_client import generate_latest
 from pydantic import BaseModel
 
 from mapgen.service.auth import may_predict, may_read
+from mapgen.service.coverage import coverage_routes
 from mapgen.service.error_replies import add_error_handlers, error_responses
 from mapgen.service.metadata import metadata_routes
 from mapgen.service.monitoring import MetricsMiddleware
@@ -48,6 +49,7 @@ def create_app(service: Service) -> FastAPI:
         (upload_routes(service), may_predict(settings)),
         (tile_routes(service), may_read(settings)),
         (metadata_routes(service), may_read(settings)),
+        (coverage_routes(service), may_read(settings)),
     ):
         app.include_router(router, dependencies=guards, responses=error_responses(401))
     app.include_router(page_routes())

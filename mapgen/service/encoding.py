@@ -1,5 +1,6 @@
 """A tile's features as GeoJSON, as a vector tile, or as a transparent picture."""
 
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -29,8 +30,9 @@ _FILL_ALPHA = 80
 _OVERSAMPLING = 2
 
 
-def feature_collection(features: Iterable[Feature], *, thinned: bool = False) -> bytes:
-    note = '"thinned":true,' if thinned else ""
+def feature_collection(features: Iterable[Feature], **members: object) -> bytes:
+    """`members` go beside the features, unless they are None."""
+    note = "".join(f'"{name}":{json.dumps(value)},' for name, value in members.items() if value is not None)
     text = f'{{"type":"FeatureCollection",{note}"features":[{",".join(encode_features(features))}]}}'
     return text.encode(errors="replace")
 
@@ -40,7 +42,7 @@ def geojson_tile(tile: Tile, features: Sequence[Feature], *, thinned: bool, clip
     inside = (
         _clip(features, tile.bounds()) if clip else [f for f in features if ground.intersects(f.geometry)]
     )
-    return feature_collection(inside, thinned=thinned)
+    return feature_collection(inside, thinned=thinned or None)
 
 
 def vector_tile(tile: Tile, features: Sequence[Feature]) -> bytes:

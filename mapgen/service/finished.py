@@ -1,5 +1,6 @@
 """The map of an output folder, read by the spatial index of its GeoPackage."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from mapgen.export.geojson import OSM_CREDIT
 from mapgen.geo import Bounds, Feature, Kind
 from mapgen.service.source import MapInfo
 from mapgen.service.xyz import MARGIN_PX, Tile
+from mapgen.store.coverage import CoveragePolygon
+from mapgen.store.folder import MapFolder
 from mapgen.store.run import MapRecord
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL
 
@@ -35,14 +38,30 @@ class FinishedMap:
             centre=next(filter(None, places), ((bounds[0] + bounds[2]) / 2, (bounds[1] + bounds[3]) / 2)),
             compared=bool(record.references),
             attribution=OSM_CREDIT if OSM_CREDIT in notes else None,
+            counts={
+                status: sum(record.total(kind, status).count for kind in PLURAL)
+                for status in ("new", "unconfirmed")
+            },
         )
+
+    def coverage(self) -> Iterator[CoveragePolygon]:
+        return MapFolder(self._path.parent).coverage()
 
     def needs_inference(self, tile: Tile) -> bool:
         return False
 
-    def features(self, tile: Tile, *, limit: int) -> tuple[list[Feature], bool]:
+    def features(self, tile: Tile, *, limit: int, unconfirmed: bool = False) -> tuple[list[Feature], bool]:
         bounds = tile.bounds(margin_px=MARGIN_PX)
-        layers = [self._largest(kind, bounds, limit + 1) for kind in PLURAL]
+        names = [
+            (kind, prefix + name)
+            for prefix in ("", "unconfirmed_")[: 1 + unconfirmed]
+            for kind, name in PLURAL.items()
+        ]
+        layers = [
+            self._largest(kind, name, bounds, limit + 1)
+            for kind, name in names
+            if name in self._geometry_columns
+        ]
         kept = [feature for layer in layers for feature in layer[:limit]]
         return kept, any(len(layer) > limit for layer in layers)
 
@@ -63,8 +82,8 @@ class FinishedMap:
         rows = self._query(f"SELECT minx, miny FROM {self._index(layer)} WHERE id = ({middle})")
         return (rows[0]["minx"], rows[0]["miny"]) if rows else None
 
-    def _largest(self, kind: Kind, bounds: Bounds, count: int) -> list[Feature]:
-        layer, (west, south, east, north) = PLURAL[kind], bounds
+    def _largest(self, kind: Kind, layer: str, bounds: Bounds, count: int) -> list[Feature]:
+        west, south, east, north = bounds
         # The index alone chooses, so that a tile of a whole state reads no more rows than it shows.
         rows = self._query(
             f"""SELECT layer.* FROM (

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -18,6 +18,7 @@ from mapgen.inference.results import CellResult
 from mapgen.service.source import MapInfo
 from mapgen.service.xyz import MARGIN_PX, Tile
 from mapgen.stitch.sweep import stitch_results
+from mapgen.store.coverage import CoveragePolygon
 
 # Smaller tiles are cut from the features of the one at this zoom, so that they share one stitch.
 _BLOCK_ZOOM = 16
@@ -55,10 +56,17 @@ class LiveMap:
         self._block = cached(self._blocks, lambda block: block, threading.Lock())(self._map_block)
         self._cells, self._cells_lock = LRUCache[Window, bytes](cache_bytes // 2, len), threading.Lock()
 
+    def coverage(self) -> Iterator[CoveragePolygon]:
+        area = self._mosaic.area
+        for image in self._mosaic.images:
+            yield CoveragePolygon(
+                image.footprint if area is None else image.footprint & area, image_id=image.id
+            )
+
     def needs_inference(self, tile: Tile) -> bool:
         return self._has_imagery_near(tile) and tile.ancestor(_BLOCK_ZOOM) not in self._blocks
 
-    def features(self, tile: Tile, *, limit: int) -> tuple[list[Feature], bool]:
+    def features(self, tile: Tile, *, limit: int, unconfirmed: bool = False) -> tuple[list[Feature], bool]:
         if not self._has_imagery_near(tile):
             return [], False
         block = self._block(tile.ancestor(_BLOCK_ZOOM))

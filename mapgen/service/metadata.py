@@ -7,6 +7,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from mapgen.config.service import MAX_ZOOM, ServiceSettings
+from mapgen.export.palette import COLOURS
 from mapgen.geo import Bounds
 from mapgen.model.card import ModelCard
 from mapgen.service.content import Content
@@ -15,6 +16,8 @@ from mapgen.service.error_replies import error_responses
 from mapgen.service.source import MapInfo
 from mapgen.service.state import Service
 from mapgen.store.schema import FOUND_FIELDS, PLURAL
+
+VIEWER_COLOURS = TILE_COLOURS | {"unconfirmed": COLOURS["unconfirmed"]}
 
 _TILE_TYPES = {str: "String", float: "Number", bool: "Boolean"}
 _FIRST_ZOOM = 17
@@ -34,7 +37,9 @@ class Extras(BaseModel):
     version: str
     compared: bool
     colours: dict[str, str]
+    counts: dict[str, int]
     max_tile_features: int
+    max_upload_mb: float
     geojson: str
     overlay: str
     imagery: str | None
@@ -101,8 +106,10 @@ def _tilejson(content: Content, settings: ServiceSettings, base_url: str) -> Til
             source=info.source,
             version=content.version,
             compared=info.compared,
-            colours=TILE_COLOURS,
+            colours=VIEWER_COLOURS,
+            counts=info.counts,
             max_tile_features=settings.max_tile_features,
+            max_upload_mb=settings.max_upload_mb,
             geojson=address("tiles", "geojson"),
             overlay=address("tiles", "png"),
             imagery=address("imagery", "png") if content.imagery else None,

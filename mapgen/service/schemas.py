@@ -27,6 +27,7 @@ _GEOMETRY = _object(
         "coordinates": {"type": "array", "items": {"type": "array"}},
     }
 )
+_BOX = {"type": "array", "items": {"type": "number"}, "minItems": 4, "maxItems": 4}
 _FEATURE = _object({"type": {"const": "Feature"}, "properties": _PROPERTIES, "geometry": _GEOMETRY})
 
 FEATURE_COLLECTION = _object(
@@ -34,7 +35,11 @@ FEATURE_COLLECTION = _object(
         "type": {"const": "FeatureCollection"},
         "features": {"type": "array", "items": _FEATURE},
         "thinned": {"type": "boolean", "description": "The tile holds only its largest features."},
+        "bbox": _BOX,
+        "picture": _object({"url": {"type": "string", "description": "In Web Mercator."}, "bbox": _BOX}),
     },
     "thinned",
+    "bbox",
+    "picture",
 )
 UPLOAD_FORM = _object({"image": {"type": "string", "format": "binary", "description": "A GeoTIFF."}})

@@ -1,10 +1,12 @@
 """What the tile routes need of a map, whether it is finished or made on demand."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from mapgen.geo import Bounds, Feature
 from mapgen.service.xyz import Tile
+from mapgen.store.coverage import CoveragePolygon
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,15 @@ class MapInfo:
     centre: tuple[float, float] = (0, 0)
     compared: bool = False
     attribution: str | None = None
+    counts: dict[str, int] = field(default_factory=dict)
 
 
 class MapSource(Protocol):
     info: MapInfo
 
+    def coverage(self) -> Iterable[CoveragePolygon]: ...
+
     def needs_inference(self, tile: Tile) -> bool: ...
 
-    def features(self, tile: Tile, *, limit: int) -> tuple[list[Feature], bool]:
+    def features(self, tile: Tile, *, limit: int, unconfirmed: bool = False) -> tuple[list[Feature], bool]:
         """The largest `limit` of each class in and around the tile, whole, and whether there are more."""

@@ -8,11 +8,13 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Res
 from mapgen.config.service import MAX_ZOOM
 from mapgen.geo import Feature
 from mapgen.service.cache import EncodedTile
+from mapgen.service.content import Content
 from mapgen.service.encoding import GEOJSON_TYPE, MVT_TYPE, PNG_TYPE, geojson_tile, overlay_tile, vector_tile
 from mapgen.service.error_replies import error_responses
 from mapgen.service.imagery_tiles import imagery_tile
 from mapgen.service.queues import WorkQueue
 from mapgen.service.schemas import FEATURE_COLLECTION
+from mapgen.service.source import MapSource
 from mapgen.service.state import Service
 from mapgen.service.xyz import Tile
 
@@ -30,13 +32,16 @@ def tile_routes(service: Service) -> APIRouter:
         tile: Annotated[Tile, map_tile],
         clip: Annotated[bool, Query(description="Cut features at the tile's edges.")] = True,
         limit: Annotated[int, Query(ge=1, le=most, description="Of each class, the largest.")] = most,
+        unconfirmed: Annotated[bool, Query(description="Add what only the reference has.")] = False,
     ) -> Response:
         """The buildings and roads of one tile."""
 
         def encode(features: list[Feature], thinned: bool) -> EncodedTile:
             return EncodedTile.of(geojson_tile(tile, features, thinned=thinned, clip=clip), GEOJSON_TYPE)
 
-        return await _map_tile(service, request, tile, ("geojson", clip), limit, encode)
+        return await _map_tile(
+            service, request, tile, ("geojson", clip), limit, encode, unconfirmed=unconfirmed
+        )
 
     @router.get("/tiles/{z}/{x}/{y}.mvt", **_tile_responses(MVT_TYPE))
     async def vector(request: Request, tile: Annotated[Tile, map_tile]) -> Response:
@@ -68,7 +73,7 @@ def tile_routes(service: Service) -> APIRouter:
         content = await service.content.current()
         if (mosaic := content.imagery) is None:
             raise HTTPException(404, "No imagery is served. Start the service with --imagery or --bbox.")
-        return await _cached(
+        return await cached_reply(
             service,
             request,
             (tile, content.version),
@@ -107,16 +112,27 @@ async def _map_tile(
     form: Hashable,
     limit: int,
     encode: Callable[[list[Feature], bool], EncodedTile],
+    *,
+    unconfirmed: bool = False,
 ) -> Response:
     content = await service.content.current()
-    if (source := content.map) is None:
-        raise HTTPException(404, "No map is served. Start the service with an output folder or --imagery.")
+    source = map_of(content)
     queue = service.inference if source.needs_inference(tile) else service.drawing
-    key = tile, form, limit, content.version
-    return await _cached(service, request, key, queue, lambda: encode(*source.features(tile, limit=limit)))
+    key = tile, form, limit, unconfirmed, content.version
+
+    def make() -> EncodedTile:
+        return encode(*source.features(tile, limit=limit, unconfirmed=unconfirmed))
+
+    return await cached_reply(service, request, key, queue, make)
 
 
-async def _cached(
+def map_of(content: Content) -> MapSource:
+    if content.map is None:
+        raise HTTPException(404, "No map is served. Start the service with an output folder or --imagery.")
+    return content.map
+
+
+async def cached_reply(
     service: Service, request: Request, key: Hashable, queue: WorkQueue, make: Callable[[], EncodedTile]
 ) -> Response:
     encoded = service.cache.get(key)

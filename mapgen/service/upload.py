@@ -6,8 +6,9 @@ import shutil
 from contextlib import closing, suppress
 from pathlib import Path, PureWindowsPath
 from tempfile import TemporaryDirectory
+from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, HTTPException, Query, Request, Response
 from starlette.datastructures import UploadFile
 
 from mapgen.batch.threads import map_on_threads
@@ -16,6 +17,7 @@ from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.model.card import ModelCard
 from mapgen.service.encoding import GEOJSON_TYPE, feature_collection
 from mapgen.service.error_replies import error_responses
+from mapgen.service.imagery_tiles import whole_picture
 from mapgen.service.schemas import FEATURE_COLLECTION, UPLOAD_FORM
 from mapgen.service.state import Service
 from mapgen.stitch.sweep import stitch_results
@@ -39,7 +41,10 @@ def upload_routes(service: Service) -> APIRouter:
             "requestBody": {"required": True, "content": {"multipart/form-data": {"schema": UPLOAD_FORM}}}
         },
     )
-    async def predict(request: Request) -> Response:
+    async def predict(
+        request: Request,
+        picture: Annotated[bool, Query(description="Add the file's `bbox`, and a `picture` of it.")] = False,
+    ) -> Response:
         """The buildings and roads of a GeoTIFF, as `mapgen predict` writes them."""
         service.receiver.check_size(int(request.headers.get("Content-Length", 0)))
         with suppress(MapgenError):  # an upload needs no served file, and the last model will do
@@ -52,7 +57,7 @@ def upload_routes(service: Service) -> APIRouter:
                 upload = form.get("image")
                 if not isinstance(upload, UploadFile):
                     raise HTTPException(422, "Send a GeoTIFF as a file in the multipart field `image`.")
-                body = await service.uploads.run(request, lambda: _map_upload(service, upload))
+                body = await service.uploads.run(request, lambda: _map_upload(service, upload, picture))
             finally:
                 await form.close()
         return Response(body, media_type=GEOJSON_TYPE)
@@ -60,7 +65,7 @@ def upload_routes(service: Service) -> APIRouter:
     return router
 
 
-def _map_upload(service: Service, upload: UploadFile) -> bytes:
+def _map_upload(service: Service, upload: UploadFile, with_picture: bool) -> bytes:
     name, mapper = _file_name(upload.filename), service.content.latest.mapper
     if upload.file.read(4) not in _TIFF_SIGNATURES:
         raise HTTPException(422, f"{name} is not a GeoTIFF. Convert it with `gdal_translate -of GTiff`.")
@@ -75,13 +80,19 @@ def _map_upload(service: Service, upload: UploadFile) -> bytes:
                 _check_pixels(
                     mosaic, mapper.predictor.card, name=name, max_mpx=service.settings.max_upload_mpx
                 )
+                members = _picture_members(mosaic) if with_picture else {}
                 with closing(
                     map_on_threads(mapper, mosaic, mapper.cells(mosaic), raise_errors=True)
                 ) as cells:
-                    return feature_collection(stitch_results(mapper, mosaic, cells))
+                    return feature_collection(stitch_results(mapper, mosaic, cells), **members)
         except (InputError, SourceError) as error:
             detail = str(error).replace(folder + os.sep, "")
             raise HTTPException(413 if isinstance(error, LimitError) else 422, detail) from error
+
+
+def _picture_members(mosaic: Mosaic) -> dict[str, object]:
+    picture = whole_picture(mosaic)
+    return {"bbox": mosaic.footprint.bounds, "picture": picture and {"url": picture[0], "bbox": picture[1]}}
 
 
 def _file_name(given: str | None) -> str:

@@ -15,6 +15,7 @@ ORIGIN = "https://maps.example.org"
 READING = [
     "tilejson.json",
     "model",
+    "coverage.geojson",
     "imagery/15/0/0.png",
     *(f"tiles/0/0/0.{s}" for s in ("geojson", "mvt", "png")),
 ]

@@ -228,6 +228,21 @@ def test_broken_imagery_is_an_error_that_only_the_log_names(town, tmp_path, capl
     assert "private.tif" in caplog.text
 
 
+def test_unconfirmed_features_come_only_when_asked_for(finished):
+    def statuses(**query):
+        return [f["properties"]["osm_status"] for _, f in all_tiles(finished, 12, clip=False, **query)]
+
+    assert (statuses().count("unconfirmed"), statuses(unconfirmed=True).count("unconfirmed")) == (0, 1)
+
+
+def test_coverage_outlines_the_imagery(live, finished):
+    for client in (live, finished):
+        (area,) = client.get("/v1/coverage.geojson").json()["features"]
+        assert area["properties"]["name"] == "town_20200607"
+        assert area["properties"]["area_km2"] == pytest.approx(0.384**2, rel=0.03)
+        assert shape(area).contains(to_lonlat(WEST_HOUSE))
+
+
 def test_tilejson_declares_what_is_served(live, finished):
     made, stored = (client.get("/v1/tilejson.json").json() for client in (live, finished))
     assert (made["minzoom"], stored["minzoom"]) == (15, 0)

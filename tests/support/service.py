@@ -28,6 +28,8 @@ TOWN_PX = 640
 HOUSES, ROADS = scenes.town(TOWN_PX * 0.6)
 # The reference map lacks the houses east of here.
 MAPPED_TO_M = 190
+# It has this one, which the imagery does not show.
+GONE_HOUSE = shapely.box(50, 335, 68, 348)
 STREET_NAME = '<img src=x onerror="window.broken=1">'
 
 
@@ -51,7 +53,7 @@ def map_town(folder):
     scenes.write_scene(town.image, (TOWN_PX, TOWN_PX), HOUSES, ROADS)
     known = [
         Feature("building", to_lonlat(house), {"building": "house"})
-        for house in HOUSES
+        for house in (*HOUSES, GONE_HOUSE)
         if house.centroid.x < MAPPED_TO_M
     ]
     known += [
