@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from mapgen.pipeline.fetch import FetchResult
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
+    from mapgen.pipeline.review import ReviewResult
+    from mapgen.pipeline.review import review_map as review
     from mapgen.pipeline.train import TrainResult
     from mapgen.service.command import serve
 
@@ -33,6 +35,7 @@ __all__ = [
     "Plan",
     "Progress",
     "Recipe",
+    "ReviewResult",
     "Scores",
     "StoppedError",
     "TrainResult",
@@ -41,6 +44,7 @@ __all__ = [
     "fetch",
     "plan",
     "predict",
+    "review",
     "run",
     "run_demo",
     "serve",
@@ -52,6 +56,7 @@ _LAZY = {
     **{name: ("pipeline.api", name) for name in ("fetch", "plan", "predict", "run", "train")},
     "compare": ("pipeline.compare", "compare_map"),
     "evaluate": ("pipeline.evaluate", "evaluate_map"),
+    "review": ("pipeline.review", "review_map"),
     "run_demo": ("demo.run", "run_demo"),
     "serve": ("service.command", "serve"),
     "CompareResult": ("pipeline.compare", "CompareResult"),
@@ -59,6 +64,7 @@ _LAZY = {
     "MapResult": ("pipeline.mapping", "MapResult"),
     "Plan": ("pipeline.plan", "Plan"),
     "Recipe": ("config.recipe", "Recipe"),
+    "ReviewResult": ("pipeline.review", "ReviewResult"),
     "Scores": ("metrics.scores", "Scores"),
     "TrainResult": ("pipeline.train", "TrainResult"),
 }

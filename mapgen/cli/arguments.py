@@ -114,7 +114,7 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler to map on.", rich_help_panel=_MAPPING)
 ]
 
-_PATH_LISTS = ("--imagery", "--unlabelled")
+_LISTS = ("--imagery", "--unlabelled", "--accept", "--reject", "--undo")
 _NUMBER = re.compile(r"[\d.]+")
 
 
@@ -127,13 +127,11 @@ def normalise_arguments(words: Sequence[str]) -> list[str]:
             result[-1] += f" {word}"
         elif flag and result[-1] == flag:
             result.append(word)
-        elif (
-            flag in _PATH_LISTS and not word.startswith("-") and not word.lower().endswith((".yaml", ".yml"))
-        ):
+        elif flag in _LISTS and not word.startswith("-") and not word.lower().endswith((".yaml", ".yml")):
             result += [str(flag), word]
         else:
             name = word.partition("=")[0]
-            flag = name if name in (*_PATH_LISTS, "--bbox") else None
+            flag = name if name in (*_LISTS, "--bbox") else None
             result.append(word)
     return result
 

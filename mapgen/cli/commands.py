@@ -149,6 +149,23 @@ def compare(folder: MapFolder, reference: Reference) -> None:
 
 
 @app.command()
+def review(
+    folder: MapFolder,
+    accept: Annotated[list[str] | None, Option(metavar="ID...", help="Features that are right.")] = None,
+    reject: Annotated[list[str] | None, Option(metavar="ID...", help="Features that are not there.")] = None,
+    undo: Annotated[
+        list[str] | None, Option(metavar="ID...", help="Features whose latest decision goes, or `last`.")
+    ] = None,
+    source: Annotated[
+        str | None, Option("--from", metavar="FILE[:LAYER]", help="A layer of the map that you edited.")
+    ] = None,
+) -> None:
+    """Record decisions on a finished map, and write its files with all decisions so far."""
+    result = mapgen.review(folder, accept=accept or (), reject=reject or (), undo=undo or (), source=source)
+    _print_to_stderr(f"{result.describe()}\nReport: {result.report}")
+
+
+@app.command()
 def evaluate(
     folder: MapFolder,
     imagery: Annotated[list[str], Option(metavar="PATH...", help="The imagery on whose ground to score.")],

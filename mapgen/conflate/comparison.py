@@ -129,6 +129,7 @@ def _unconfirmed(match: OnlyInReference) -> Feature:
         "confidence": None,
         "image_id": match.coverage.image_id,
         "image_date": match.coverage.image_date,
+        "review": None,
         "osm_status": UNCONFIRMED,
         **_copy(reference, "osm_id", *SIZE_FIELDS[kind], *TAG_FIELDS[kind]),
     }

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 from mapgen.conflate.comparison import Comparison
 from mapgen.export.geojson import OSM_CREDIT, FeatureLike
-from mapgen.geo import Kind
+from mapgen.geo.feature import GEOMETRY_TYPES, GeometryType
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.schema import (
@@ -18,12 +17,9 @@ from mapgen.store.schema import (
     STATUS_FIELDS,
     TAG_FIELDS,
     UNCONFIRMED_FIELDS,
+    UNCONFIRMED_LAYERS,
     Fields,
 )
-
-GeometryType = Literal["Polygon", "LineString"]
-
-_GEOMETRY: dict[Kind, GeometryType] = {"building": "Polygon", "road": "LineString"}
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ def map_layers(
     """Every layer of `map.gpkg`, by name."""
     layers = []
     for kind, name in PLURAL.items():
-        fields, geometry = FOUND_FIELDS[kind], _GEOMETRY[kind]
+        fields, geometry = FOUND_FIELDS[kind], GEOMETRY_TYPES[kind]
         if comparison is None or kind not in comparison.kinds:
             layers.append(OutputLayer(name, geometry, fields, partial(found.read, kind)))
             continue
@@ -49,7 +45,7 @@ def map_layers(
         layers += [
             OutputLayer(name, geometry, {**fields, **added}, partial(comparison.features.read, kind), credit),
             OutputLayer(
-                f"unconfirmed_{name}",
+                UNCONFIRMED_LAYERS[kind],
                 geometry,
                 UNCONFIRMED_FIELDS[kind],
                 partial(comparison.unconfirmed.read, kind),

@@ -9,7 +9,7 @@ from mapgen.export import tables
 from mapgen.export.geojson import write_geojson
 from mapgen.export.layers import OutputLayer
 from mapgen.export.statistics import MapStatistics
-from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL
+from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, UNCONFIRMED_LAYERS
 
 
 def write_layers(folder: Path, layers: Mapping[str, OutputLayer], settings: OutputSettings) -> MapStatistics:
@@ -32,9 +32,7 @@ def _write_geojson_files(folder: Path, layers: Mapping[str, OutputLayer]) -> Map
         write_geojson(folder / f"{name}.geojson", features, attribution=layers[name].attribution)
     write_geojson(folder / "coverage.geojson", layers["coverage"].read())
 
-    unconfirmed = {
-        kind: layer for kind, name in PLURAL.items() if (layer := layers.get(f"unconfirmed_{name}"))
-    }
+    unconfirmed = {kind: layers[name] for kind, name in UNCONFIRMED_LAYERS.items() if name in layers}
     if unconfirmed:
         both = chain.from_iterable(
             statistics.count(layer.read(), kind) for kind, layer in unconfirmed.items()

@@ -1,7 +1,9 @@
 """Layers as GeoPackage, FlatGeobuf and GeoParquet, each written as a stream of Arrow batches."""
 
 import json
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,15 +14,20 @@ from mapgen.errors import OutputError
 from mapgen.export.geojson import normalised_batches
 from mapgen.export.layers import OutputLayer
 from mapgen.geo import LONLAT
+from mapgen.store.schema import GEOPACKAGE_OPTIONS
 
 _TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32(), bool: pa.bool_()}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-# QGIS 3.22 warns about the newer version that GDAL would write.
-_GEOPACKAGE = {"VERSION": "1.2"}
 
 
 def add_to_geopackage(path: Path, layer: OutputLayer) -> None:
-    _write_with_gdal(path, layer, "GPKG", _GEOPACKAGE)
+    _write_with_gdal(path, layer, "GPKG", GEOPACKAGE_OPTIONS)
+    if "id" in layer.fields:  # a reviewer's decision names its feature by id
+        try:
+            with closing(sqlite3.connect(path)) as database:
+                database.execute(f"CREATE INDEX {layer.name}_id ON {layer.name} (id)")
+        except sqlite3.Error as error:
+            raise _unwritable(path, error) from error
 
 
 def add_table_to_geopackage(path: Path, name: str, rows: Sequence[Mapping[str, object]]) -> None:
@@ -102,7 +109,7 @@ def _write_with_gdal(path: Path, layer: OutputLayer, driver: str, options: dict[
         raise interruptions[0]
 
 
-def _unwritable(path: Path, error: RuntimeError) -> OutputError:
+def _unwritable(path: Path, error: Exception) -> OutputError:
     return OutputError(
         f"Cannot write {path.name}: {error}. Check the free space and run the same command again."
     )

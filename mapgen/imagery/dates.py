@@ -45,6 +45,12 @@ def _named_day(name: str) -> tuple[int, int, int]:
     return (int(found[1]), int(found[2] or 0), int(found[3] or 0)) if found else (0, 0, 0)
 
 
+def known_day(name: str | None, day: str | None) -> tuple[int, ...]:
+    """An image's ISO date, or else as much of the year, month and day as its name gives."""
+    parts = parsed.timetuple()[:3] if (parsed := _parse(day or "")) else _named_day(name or "")
+    return tuple(part for part in parts if part)
+
+
 def _parse(text: str) -> date | None:
     found = _DAY.match(text)
     try:

@@ -1,6 +1,5 @@
 """From shapes in metres to features as they are published. Ids depend on the geometry alone."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 import shapely
 
 from mapgen.geo import DECIMALS, Feature, Grid, Kind, Value
+from mapgen.geo.feature import geometry_id, rounded
 from mapgen.imagery.image import Image
 from mapgen.vectorize.arrays import Floats, Geometries
 from mapgen.vectorize.buildings import Footprints, largest_polygon
@@ -45,10 +45,10 @@ def building_features(
     squared: Sequence[Value],
     cut: Sequence[Value],
 ) -> list[Feature]:
-    polygons = _rounded(grid.to_lonlat(polygons_m))
+    polygons = rounded(grid.to_lonlat(polygons_m))
     for index in np.flatnonzero(~shapely.is_valid(polygons)):  # rounding closed a narrow place
         snapped = shapely.set_precision(largest_polygon(polygons[index]), 10.0**-DECIMALS)
-        polygons[index] = _rounded(largest_polygon(snapped))
+        polygons[index] = rounded(largest_polygon(snapped))
     measures = [
         {"area_m2": area, "squared": is_squared, "cut": is_cut}
         for area, is_squared, is_cut in zip(
@@ -62,7 +62,7 @@ def road_features(
     grid: Grid, lines_m: Geometries, confidence: Floats, origins: Sequence[Origin], *, width_m: Floats
 ) -> list[Feature]:
     """A width of 0 is unknown."""
-    lines = _rounded(grid.to_lonlat(lines_m))
+    lines = rounded(grid.to_lonlat(lines_m))
     starts, ends = (_node_ids(shapely.get_coordinates(shapely.get_point(lines, end))) for end in (0, -1))
     measures = [
         {"length_m": length, "width_m": width or None, "from_node": start, "to_node": end}
@@ -73,11 +73,6 @@ def road_features(
     return [
         road for road in _features("road", lines, confidence, origins, measures) if road.number("length_m")
     ]
-
-
-def _rounded(shapes: Geometries) -> Geometries:
-    rounded: Geometries = shapely.transform(shapes, lambda xy: xy.round(DECIMALS))
-    return rounded
 
 
 def _node_ids(lonlat: Floats) -> list[str]:
@@ -99,11 +94,12 @@ def _features(
             kind,
             shape,
             {
-                "id": kind[0] + hashlib.blake2b(wkb, digest_size=8).hexdigest(),
+                "id": geometry_id(kind, wkb),
                 "class": kind,
                 "confidence": certainty,
                 "image_id": origin.image_id,
                 "image_date": origin.image_date,
+                "review": None,
                 **measured,
             },
         )

@@ -23,6 +23,7 @@ from mapgen.labels.outlines import (
     polygons_are_faces,
 )
 from mapgen.labels.tags import is_yes
+from mapgen.store.schema import PLURAL, ROADS_AS_FOUND, UNCONFIRMED_LAYERS, UNREVIEWED
 
 log = logging.getLogger(__name__)
 
@@ -44,8 +45,12 @@ _WORD = re.compile(r"[A-Z]{2,}s\b|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _BUILDING_NAME = re.compile(r"\b((building|bldg)(footprint|outline)?|footprint|structure|house)s?\b")
 _ROAD_NAME = re.compile(r"\b(road|roadway|street|highway|(road|street)?cent(er|re) ?line)s?\b")
 _OTHER_LINES = re.compile(r"\b(rail|railroad|railway|stream|river|trail|sidewalk)s?\b")
-# In a map of our own, these are what the imagery does not show, and a second copy of the roads.
-_OWN_EXTRAS = ("unconfirmed_buildings", "unconfirmed_roads", "roads_as_found")
+# In a map of our own, these are what the imagery does not show, and earlier states of the other layers.
+_OWN_EXTRAS = (
+    *UNCONFIRMED_LAYERS.values(),
+    ROADS_AS_FOUND,
+    *(UNREVIEWED + name for name in (*PLURAL.values(), *UNCONFIRMED_LAYERS.values())),
+)
 _ONEWAY_OF_GEOFABRIK = {"F": "yes", "T": "-1", "B": "no"}
 # GDAL keeps the tags that have no column of their own as "key"=>"value",...
 _OTHER_TAG = re.compile(r'(?:^|,)"([\w:]+)"=>"((?:[^"\\]|\\.)*)"')

@@ -1,6 +1,5 @@
 """Comparing a finished map with any layer, without new inference."""
 
-import logging
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -9,17 +8,13 @@ from pathlib import Path
 from typing import cast
 
 import shapely
-from pydantic import ValidationError
 
-from mapgen.config.labels import LabelRules
-from mapgen.config.outputs import OutputSettings
 from mapgen.conflate.comparison import Comparison, is_from_osm
-from mapgen.errors import InputError, MapgenError
+from mapgen.errors import InputError
 from mapgen.geo import KINDS, Kind
 from mapgen.geo.vectors import split_spec
-from mapgen.imagery.discover import is_url
-from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.labels.read import read_labels, require_labels
+from mapgen.pipeline.finished import open_finished
 from mapgen.pipeline.folder import claim_folder
 from mapgen.pipeline.outputs import rewrite_outputs
 from mapgen.pipeline.reference import compare_with_files
@@ -27,10 +22,8 @@ from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.folder import MapFolder
 from mapgen.store.lock import WORK
-from mapgen.store.run import MapRecord, RunRecord, read_run
+from mapgen.store.run import MapRecord, read_run
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, REPORT_FILE, RUN_FILE
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,29 +58,30 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
     folder, started = Path(folder), time.monotonic()
     read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
     spec = _reference_spec(reference)
-    with claim_folder(folder), tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
-        record, work, stored = read_run(folder), Path(scratch), MapFolder(folder)
-        if record.map is None:
-            raise InputError(f"{folder} holds a model but no map. Make one with `mapgen predict --model`.")
-        rules, settings = _settings(record, folder)
+    with (
+        claim_folder(folder),
+        open_finished(folder) as finished,
+        tempfile.TemporaryDirectory(dir=folder / WORK) as scratch,
+    ):
+        record, mapped, work, stored = finished.record, finished.map, Path(scratch), MapFolder(folder)
         coverage = Coverage.write(work / "coverage.sqlite", stored.coverage())
         ground = shapely.union_all(
             [polygon.geometry for polygon in coverage.read() if polygon.status == "mapped"]
         )
         if ground.is_empty:
             raise InputError(f"{folder} covers no ground, so there is nothing to compare. Map other imagery.")
-        labels = read_labels([spec], near=ground, rules=rules, path=work / "reference.sqlite")
+        labels = read_labels([spec], near=ground, rules=finished.labels, path=work / "reference.sqlite")
         require_labels(labels, [spec], ground)
 
-        earlier = tuple(record.map.references)
+        earlier = tuple(mapped.references)
         found = FeatureFile.write(work / "found.sqlite", stored.as_found(compared=earlier))
         comparison = compare_with_files(
             found, labels.features, coverage, work, specs=[spec], is_extract=labels.is_extract
         )
         kinds = comparison.kinds
-        record.map.references |= dict.fromkeys(kinds, Path(spec).name)
-        kept = {kind: count for kind, count in record.map.beyond_reference.items() if kind not in kinds}
-        record.map.beyond_reference = kept | comparison.beyond_reference
+        mapped.references |= dict.fromkeys(kinds, Path(spec).name)
+        kept = {kind: count for kind, count in mapped.beyond_reference.items() if kind not in kinds}
+        mapped.beyond_reference = kept | comparison.beyond_reference
         record.timings_s["comparing"] = round(time.monotonic() - started, 3)
         record = rewrite_outputs(
             folder,
@@ -95,8 +89,8 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
             _with_earlier(comparison, stored, earlier, work),
             coverage=coverage,
             record=record,
-            mosaic=_reopen_imagery(record, record.map),
-            settings=settings,
+            mosaic=finished.imagery,
+            settings=finished.outputs,
         )
     return CompareResult(folder, folder / REPORT_FILE, cast(MapRecord, record.map), kinds)
 
@@ -107,16 +101,6 @@ def _reference_spec(reference: str | Path) -> str:
     if not (path / RUN_FILE).is_file():
         return str(reference)
     return str(path / GEOPACKAGE_FILE) + (f":{layer}" if layer else "")
-
-
-def _settings(record: RunRecord, folder: Path) -> tuple[LabelRules, OutputSettings]:
-    try:
-        rules = LabelRules.model_validate(record.settings.get("labels", {}))
-        return rules, OutputSettings.model_validate(record.settings.get("outputs", {}))
-    except ValidationError as error:
-        raise InputError(
-            f"{folder} was made with settings that this release lacks. Upgrade mapgen."
-        ) from error
 
 
 def _with_earlier(
@@ -131,13 +115,3 @@ def _with_earlier(
     unconfirmed = FeatureFile.write(work / "joined_unconfirmed.sqlite", theirs)
     from_osm = any(map(is_from_osm, chain(features.read(kept), unconfirmed.read(kept))))
     return replace(comparison, features=features, unconfirmed=unconfirmed, kinds=KINDS, credits_osm=from_osm)
-
-
-def _reopen_imagery(record: RunRecord, mapped: MapRecord) -> Mosaic | None:
-    """For the report's pictures. Only local files: a comparison needs no imagery, so it downloads none."""
-    paths = [image.uri for image in mapped.images if not is_url(image.uri)]
-    try:
-        return open_mosaic(paths, bands=record.bands, settings=record.sources) if paths else None
-    except MapgenError as error:
-        log.warning("The report's pictures will have no imagery. %s", error)
-        return None

@@ -17,7 +17,7 @@ from mapgen.labels.read import read_labels, require_labels
 from mapgen.metrics.cells import score_map
 from mapgen.metrics.scores import Scores
 from mapgen.store.features import FeatureFile
-from mapgen.store.staging import recover_folder
+from mapgen.store.staging import finish_swap
 
 
 def evaluate_map(
@@ -38,7 +38,7 @@ def evaluate_map(
     Buildings under `min_area_m2` count neither as hits nor as faults.
     """
     folder = Path(folder)
-    recover_folder(folder)
+    finish_swap(folder)
     if not any((folder / f"{kind}s.geojson").is_file() for kind in KINDS):
         raise InputError(f"{folder} has no buildings.geojson or roads.geojson. Give the folder of a map.")
     ignored = read_area(None, ignore)

@@ -7,8 +7,9 @@ from pathlib import Path
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
+from mapgen.reviewing.decisions import read_decisions
 from mapgen.store.checksums import Checksums
-from mapgen.store.lock import lock_folder
+from mapgen.store.lock import lock_files, lock_folder
 from mapgen.store.schema import BASEMAP_FILES, LABEL_FILES, MAP_FILES, RUN_FILE
 from mapgen.store.staging import check_replaceable, finish_swap
 
@@ -25,7 +26,8 @@ def output_folder(recipe: Recipe) -> Path:
 def claim_folder(out: Path) -> Iterator[None]:
     """Lock the folder for one command, and check that the command will be able to write its results."""
     with lock_folder(out):
-        check_outputs(out)
+        with lock_files(out):
+            check_outputs(out)
         yield
 
 
@@ -41,6 +43,7 @@ def check_outputs(out: Path) -> None:
                     "mapgen wrote it. Move it, or give another --out."
                 )
     check_replaceable(out, MAP_FILES + LABEL_FILES)
+    read_decisions(out)
 
 
 def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:

@@ -37,6 +37,7 @@ log = logging.getLogger(__name__)
 class MapResult:
     folder: Path
     report: Path
+    # As the files hold them, after any comparison and review.
     buildings: int
     roads: int
     # One sentence for each file that could not be read and each cell that could not be mapped.
@@ -88,7 +89,7 @@ def map_imagery(
         recipe, map=_map_record(job, mosaic, model), timings_s=timings, skipped_labels=skipped
     )
     with timed(timings, "writing"):
-        write_outputs(
+        record = write_outputs(
             recipe.out,
             found,
             coverage=coverage,
@@ -102,11 +103,12 @@ def map_imagery(
     failures += [f"Cell {cell.key}: {error}" for cell, error in sorted(job.failures.items())]
     if not failures:  # until then, the cells of earlier settings may be the only good ones
         job.store.tidy()
+    assert record.map
     return MapResult(
         recipe.out,
         recipe.out / REPORT_FILE,
-        found.count("building"),
-        found.count("road"),
+        record.map.total("building").count,
+        record.map.total("road").count,
         [redact(failure) for failure in failures],
         timings,
     )

@@ -11,11 +11,11 @@ from mapgen.conflate.comparison import Comparison, is_from_osm
 from mapgen.errors import InputError
 from mapgen.export.coverage import area_m2, summarise_coverage
 from mapgen.export.geojson import OSM_CREDIT, write_geojson
-from mapgen.export.layers import map_layers
 from mapgen.export.map_files import write_layers
 from mapgen.geo import Feature, Kind
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.pipeline.reviewed import apply_review
 from mapgen.qgis.basemap import write_basemap
 from mapgen.qgis.project import write_project
 from mapgen.qgis.styles import write_styles
@@ -71,7 +71,7 @@ def write_outputs(
         recipe = Recipe.model_validate(record.settings).model_copy(update={"outputs": settings})
         record.map.basemap = write_basemap(folder, out, mosaic, recipe)
         pictures = _write_map(
-            folder, found, comparison, dissolved, record=record.map, mosaic=mosaic, settings=settings
+            folder, found, comparison, dissolved, out=out, record=record.map, mosaic=mosaic, settings=settings
         )
         figures = draw_training(training, mosaic) if training else None
         record.timings_s["writing"] = round(time.monotonic() - started, 3)
@@ -81,19 +81,19 @@ def write_outputs(
 def rewrite_outputs(
     out: Path,
     found: FeatureFile,
-    comparison: Comparison,
+    comparison: Comparison | None,
     *,
     coverage: Coverage,
     record: RunRecord,
     mosaic: Mosaic | None,
     settings: OutputSettings,
 ) -> RunRecord:
-    """Write a folder's own map again with another comparison. Its imagery is only for the pictures."""
+    """Write a folder's own map again, for a comparison or decisions. Its imagery is only for the pictures."""
     record = record.model_copy(deep=True)
     record.map = record.map or MapRecord()
     with staged(out, MAP_FILES) as folder:
         pictures = _write_map(
-            folder, found, comparison, coverage, record=record.map, mosaic=mosaic, settings=settings
+            folder, found, comparison, coverage, out=out, record=record.map, mosaic=mosaic, settings=settings
         )
         figures = read_training_figures(out, record.training) if record.training else None
         return _write_report_and_record(folder, record, settings, pictures=pictures, figures=figures)
@@ -114,9 +114,9 @@ def write_training_report(
 
     A map that the folder already holds stays, and so do its part of the record and its settings.
     """
-    earlier = _earlier_map(out)
-    record = record.model_copy(update={"training": training.record, "map": earlier.map if earlier else None})
     with staged(out, [TRAINING_FIGURES_FILE, REPORT_FILE, RUN_FILE]) as folder:
+        earlier = _earlier_map(out)
+        record = record.model_copy(update={"training": training.record, "map": earlier and earlier.map})
         record = _write_report_and_record(
             folder, record, settings, pictures=None, figures=draw_training(training, mosaic)
         )
@@ -133,12 +133,14 @@ def _write_map(
     comparison: Comparison | None,
     coverage: Coverage,
     *,
+    out: Path,
     record: MapRecord,
     mosaic: Mosaic | None,
     settings: OutputSettings,
 ) -> MapPictures:
     """Write the layers and the project, put their totals in `record`, and draw them for the report."""
-    layers = map_layers(found, coverage, comparison)
+    delivered = apply_review(out, found, comparison, coverage, staging=folder)
+    layers, record.review = delivered.layers, delivered.counts
     statistics = write_layers(folder, layers, settings)
     write_styles(folder, layers)
     record.area_km2 = round(
@@ -156,7 +158,12 @@ def _write_map(
         view=statistics.busiest(extents),
     )
     return draw_map(
-        found, comparison, coverage, extents=extents, sample=statistics.sample.features, mosaic=mosaic
+        delivered.features,
+        delivered.comparison,
+        coverage,
+        extents=extents,
+        sample=statistics.sample.features,
+        mosaic=mosaic,
     )
 
 

@@ -50,7 +50,7 @@ def rules_for(layer: OutputLayer) -> tuple[StyleRule, ...]:
     is_line = layer.geometry_type == "LineString"
     if layer.name == "coverage":
         return _COVERAGE_RULES
-    if layer.name.startswith("unconfirmed"):
+    if "unconfirmed" in layer.name:
         return tuple(rule for rule in _UNCONFIRMED_RULES if rule.is_line == is_line)
     kind = "road" if is_line else "building"
     if "osm_status" not in layer.fields:

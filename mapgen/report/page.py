@@ -45,10 +45,11 @@ def draw_map(
     name = None if comparison is None else "OpenStreetMap" if comparison.is_osm else "the reference"
     panels: dict[str, list[Overlay]] = {"Imagery": []}
     ours: list[Overlay] = [(features, _style)]
-    if comparison:
+    if comparison and comparison.reference.count():  # a review rewrites the report without its reference
         panels["OpenStreetMap" if comparison.is_osm else "Reference"] = [
             (comparison.reference, lambda _: "reference")
         ]
+    if comparison:
         ours.append((comparison.unconfirmed, lambda _: "unconfirmed"))
     thumbnails = make_thumbnails(sample, mosaic, panels | {"This map": ours}, count=_THUMBNAILS)
 

@@ -55,6 +55,15 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", newline="\n")
 
 
+def file_stamp(path: Path) -> tuple[int, int, int] | None:
+    """Changes when the file is written or replaced. None if it is missing."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def fingerprint(*parts: object) -> str:
     """A short name for inputs and settings, so that work done with others is never reused."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]

@@ -18,7 +18,7 @@ from mapgen.geo import Bounds, Kind
 from mapgen.store.accuracy import Accuracy, GroundScores
 from mapgen.store.history import TrainingRecord
 from mapgen.store.schema import RUN_FILE
-from mapgen.store.staging import recover_folder
+from mapgen.store.staging import finish_swap
 
 FORMAT_VERSION = 1
 # Features below this are false far more often than the others.
@@ -67,6 +67,16 @@ class Totals(BaseModel):
     length_m: float = 0.0
 
 
+class ReviewCounts(BaseModel):
+    """Features of one class, by their latest decision."""
+
+    accepted: int = 0
+    edited: int = 0
+    rejected: int = 0
+    # Those of them that were decided on an older flight than the map's.
+    outdated: int = 0
+
+
 class MapRecord(BaseModel):
     """The mapping stage. The writer fills in the fields from `images` on."""
 
@@ -90,6 +100,8 @@ class MapRecord(BaseModel):
     references: dict[Kind, str] = {}
     # Where that layer seems to cover only part of the map: how many new features lie beyond it.
     beyond_reference: dict[Kind, int] = {}
+    # Empty until there is a decision.
+    review: dict[Kind, ReviewCounts] = {}
 
     def total(self, kind: Kind, status: str = "all") -> Totals:
         return self.totals.get(kind, {}).get(status, Totals())
@@ -141,7 +153,7 @@ class RunRecord(BaseModel):
 
 def read_run(folder: Path) -> RunRecord:
     """The record of a folder. If a run was killed while it moved its files in, that is finished first."""
-    recover_folder(folder)
+    finish_swap(folder)
     path = folder / RUN_FILE
     if not path.is_file():
         raise InputError(f"{folder} has no {RUN_FILE}. Give a folder that `mapgen run` or `predict` wrote.")

@@ -9,8 +9,18 @@ Fields = Mapping[str, type]
 PLURAL: dict[Kind, str] = {"building": "buildings", "road": "roads"}
 # A comparison splits roads and takes junctions away. The next one starts again from this layer.
 ROADS_AS_FOUND = "roads_as_found"
+UNCONFIRMED_LAYERS: dict[Kind, str] = {kind: f"unconfirmed_{name}" for kind, name in PLURAL.items()}
+# Once there are decisions, a layer with this before its name keeps the features as they were without them.
+UNREVIEWED = "unreviewed_"
 
-COMMON_FIELDS: Fields = {"id": str, "class": str, "confidence": float, "image_id": str, "image_date": str}
+COMMON_FIELDS: Fields = {
+    "id": str,
+    "class": str,
+    "confidence": float,
+    "image_id": str,
+    "image_date": str,
+    "review": str,
+}
 SIZE_FIELDS: dict[Kind, Fields] = {"building": {"area_m2": float}, "road": {"length_m": float}}
 # What mapping gives a feature.
 FOUND_FIELDS: dict[Kind, Fields] = {
@@ -29,6 +39,11 @@ UNCONFIRMED_FIELDS: dict[Kind, Fields] = {
 COVERAGE_FIELDS: Fields = {"status": str, "image_id": str, "image_date": str}
 
 GEOPACKAGE_FILE = "map.gpkg"
+# QGIS 3.22 warns about the newer version that GDAL would write.
+GEOPACKAGE_OPTIONS = {"VERSION": "1.2"}
+# The user's own. No run replaces it.
+REVIEW_FILE = "review.gpkg"
+OUTDATED_FILE = "outdated_decisions.geojson"
 PROJECT_FILE = "map.qgz"
 REPORT_FILE = "report.html"
 RUN_FILE = "run.json"
@@ -45,6 +60,7 @@ MAP_FILES = (
         for suffix in ("geojson", "qml")
     ),
     *(f"{stem}.{suffix}" for stem in PLURAL.values() for suffix in ("parquet", "fgb")),
+    OUTDATED_FILE,
     GEOPACKAGE_FILE,
     PROJECT_FILE,
     TRAINING_FIGURES_FILE,

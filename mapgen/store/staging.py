@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mapgen.errors import OutputError
 from mapgen.store.files import disk_full, held_open
-from mapgen.store.lock import lock_folder
+from mapgen.store.lock import lock_files
 from mapgen.store.schema import GEOPACKAGE_FILE
 from mapgen.store.swap import Swap
 
@@ -19,11 +19,10 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
 
     A name, or a match of a pattern, that the block does not write is removed, because it would belong to
     another run. A file that is not as mapgen wrote it is moved to `edits-N` instead, with a warning.
-    The caller holds the folder's lock.
     """
-    finish_swap(out)
     swap = Swap(out)
-    with _explain_errors(out):
+    with lock_files(out), _explain_errors(out):
+        finish_swap(out)
         swap.clean_up()  # the drafts of a run that was killed while it wrote them
         try:
             check_replaceable(out, owned)
@@ -43,20 +42,14 @@ def staged(out: Path, owned: Sequence[str], *, patterns: Sequence[str] = ()) -> 
 
 
 def finish_swap(out: Path) -> None:
-    """Move in the rest of a result whose run was killed between two renames. The caller holds the lock."""
+    """Wait for a result that is moving in, or move in the rest of one whose run was killed meanwhile."""
     swap = Swap(out)
     if swap.is_unfinished:
-        with _explain_errors(out):
-            check_replaceable(out, [GEOPACKAGE_FILE])
-            swap.resume()
-            swap.clean_up()
-
-
-def recover_folder(folder: Path) -> None:
-    """`finish_swap` for a reader, which holds no lock. It fails while another run is swapping the files."""
-    if Swap(folder).is_unfinished:
-        with lock_folder(folder):
-            finish_swap(folder)
+        with lock_files(out), _explain_errors(out):
+            if swap.is_unfinished:
+                check_replaceable(out, [GEOPACKAGE_FILE])
+                swap.resume()
+                swap.clean_up()
 
 
 def check_replaceable(out: Path, names: Iterable[str]) -> None:

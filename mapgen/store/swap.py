@@ -5,7 +5,7 @@
 3. `new` is renamed `incoming`, which records that no earlier file is left.
 4. The new files move in.
 
-So files of two results never lie side by side. The caller holds the folder's lock.
+So files of two results never lie side by side. The caller holds `lock_files`.
 """
 
 import logging

@@ -1,4 +1,7 @@
-"""Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`. Old ones stay."""
+"""Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`, or `review-N.zip`.
+
+Old ones stay.
+"""
 
 import contextlib
 import shutil
@@ -6,11 +9,14 @@ import sys
 import tempfile
 from pathlib import Path
 
+import shapely
 import torch
 
 import mapgen
 from mapgen.distributed.strategy import Strategy
+from mapgen.reviewing.reviewed_map import ReviewedMap
 from mapgen.training.checkpoint import save_checkpoint
+from tests.support import maps
 from tests.support.models import colour_model
 from tests.support.tasks import batch_of, tiny_task
 from tests.support.village import HOUSES, MAIN_STREET, write_labels, write_village
@@ -42,5 +48,19 @@ def make(archive):
         shutil.make_archive(str(archive.with_suffix("")), "zip")
 
 
+def make_review(archive):
+    """A `review.gpkg` with a decision of each kind on `maps.village`, and one that was undone."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        found = maps.village()[0]
+        maps.write_map(Path("out"), [maps.flat_image("scene.tif")], found)
+        reviewed = ReviewedMap(Path("out"))
+        reviewed.accept(["b30_30"])
+        reviewed.reject(["b30_30", "b60_30", found[-1].properties["id"]])
+        reviewed.undo(["b30_30"])
+        reviewed.reshape("b90_30", maps.lonlat(shapely.box(90, 30, 110, 40)))
+        reviewed.draw(maps.lonlat(shapely.LineString([(60, 100), (60, 200)])))
+        shutil.make_archive(str(archive.with_suffix("")), "zip", "out", "review.gpkg")
+
+
 if __name__ == "__main__":
-    make(Path(__file__).with_name(sys.argv[1]))
+    (make_review if sys.argv[1].startswith("review") else make)(Path(__file__).with_name(sys.argv[1]))

@@ -10,6 +10,8 @@ import mapgen
 from mapgen.config.loading import load_recipe
 from mapgen.store.run import read_run
 from mapgen.training.checkpoint import load_checkpoint
+from tests.support import maps
+from tests.support.reviews import delivered, length_by_review
 from tests.support.service import running, service_for
 from tests.support.tasks import tiny_task
 from tests.support.village import HOUSES, read_features, write_labels
@@ -63,3 +65,20 @@ def test_a_newer_output_folder_asks_for_an_upgrade(stored):
     path.write_text(json.dumps(json.loads(path.read_bytes()) | {"format_version": 99}), encoding="utf-8")
     with pytest.raises(mapgen.InputError, match=r"format version 99.*Upgrade"):
         mapgen.compare(stored / "out", reference=stored / "osm.geojson")
+
+
+def test_the_output_folder_is_reviewed(stored):
+    first, second, *others = delivered(stored / "out")
+    mapgen.review(stored / "out", accept=first, reject=second)
+    reviews = {name: row["review"] for name, row in delivered(stored / "out").items()}
+    assert reviews == {first: "accepted", **dict.fromkeys(others)}
+
+
+def test_stored_decisions_apply_to_a_new_map(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("review-1.zip"), tmp_path / "out")
+    maps.write_map(tmp_path / "out", [maps.flat_image(tmp_path / "scene.tif")], maps.village()[0])
+    buildings = {
+        name: (row["review"], round(row["area_m2"])) for name, row in delivered(tmp_path / "out").items()
+    }
+    assert buildings == {"b30_30": ("accepted", 120), "b90_30": ("edited", 200)}
+    assert length_by_review(tmp_path / "out") == pytest.approx({None: 280, "edited": 100}, abs=0.5)

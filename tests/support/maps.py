@@ -115,4 +115,4 @@ def village():
 
 def _found(kind, shape, name, **measures):
     common = {"id": name, "class": kind, "confidence": 0.9, "image_id": "scene", "image_date": None}
-    return Feature(kind, lonlat(shape), common | measures)
+    return Feature(kind, lonlat(shape), common | {"review": None} | measures)

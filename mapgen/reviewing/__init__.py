@@ -1,0 +1,1 @@
+"""A reviewer's decisions, and the map that they make of what was found. `mapgen.review` is the command."""
