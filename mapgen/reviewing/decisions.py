@@ -1,6 +1,7 @@
 """`review.gpkg`: every decision that was made on a map. Rows are added or marked undone, never deleted."""
 
 import json
+import logging
 import os
 import sqlite3
 import uuid
@@ -23,6 +24,8 @@ from mapgen.geo import KINDS, LONLAT, Kind, Value
 from mapgen.geo.feature import GEOMETRY_TYPES, geometry_id
 from mapgen.store.files import atomic, file_stamp
 from mapgen.store.schema import GEOPACKAGE_OPTIONS, PLURAL, REVIEW_FILE
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
@@ -95,6 +98,10 @@ class DecisionLog:
                 with atomic(self._path) as draft:
                     for kind in KINDS:
                         _write_rows(draft, kind, [], append=False)
+            elif not self._is_a_log():
+                raise InputError(
+                    f"Decisions go into {self._path}, which is another file of yours. Rename it."
+                )
             if undo:
                 self._mark_undone(undo)
             for kind in KINDS:
@@ -114,7 +121,7 @@ class DecisionLog:
                 yield
         except (OSError, sqlite3.Error, RuntimeError) as error:
             raise OutputError(
-                f"Cannot write {self._path}: {error}. Check the free space and that no program is editing it."
+                f"Cannot use {self._path}: {error}. Check the free space and that no program is editing it."
             ) from error
 
     def _file_stamp(self) -> object:
@@ -136,14 +143,13 @@ class DecisionLog:
             return []
         # SQLite's own locks do not keep GDAL's copy of it apart from Python's within one process.
         with self._locked() if os.access(self._path.parent, os.W_OK) else nullcontext():
-            about, tables = self._read_tables()
-        if _VERSION_KEY not in about:
-            raise self._unreadable("mapgen did not write it")
-        if about[_VERSION_KEY] != str(FORMAT_VERSION):
-            raise InputError(
-                f"{self._path} has format version {about[_VERSION_KEY]}, "
-                f"and this release reads up to {FORMAT_VERSION}. Upgrade mapgen."
-            )
+            if not self._is_a_log():
+                log.warning("%s is not a file of mapgen's decisions, so it is left alone.", self._path)
+                return []
+            tables = {
+                kind: pyogrio.read_arrow(self._path, layer=layer, return_fids=True)
+                for kind, layer in PLURAL.items()
+            }
         return _in_order(
             self._decision(kind, row, shapely.from_wkb(row[layer["geometry_name"]]))
             for kind, (layer, table) in tables.items()
@@ -151,19 +157,25 @@ class DecisionLog:
             if not row.get("undone")
         )
 
-    def _read_tables(self) -> tuple[dict[str, str], dict[Kind, tuple[dict[str, Any], pa.Table]]]:
+    def _is_a_log(self) -> bool:
+        """False for a sound GeoPackage that the user gave this name."""
         if self._path.with_name(f"{self._path.name}-journal").exists():
             # A writer was killed. GDAL cannot roll back a file that it opens to read.
             with closing(sqlite3.connect(self._path)) as database:
                 database.execute("PRAGMA schema_version")
         try:
-            about = pyogrio.read_info(self._path, layer=PLURAL["building"])["dataset_metadata"] or {}
-            return about, {
-                kind: pyogrio.read_arrow(self._path, layer=layer, return_fids=True)
-                for kind, layer in PLURAL.items()
-            }
-        except (DataSourceError, DataLayerError) as error:
-            raise self._unreadable(str(error)) from error
+            about = pyogrio.read_info(self._path, layer=PLURAL["building"])
+        except DataLayerError:
+            return False
+        except DataSourceError as error:
+            raise self._unreadable("it is damaged, or is no GeoPackage") from error
+        version = (about["dataset_metadata"] or {}).get(_VERSION_KEY, str(FORMAT_VERSION))
+        if version != str(FORMAT_VERSION):
+            raise InputError(
+                f"{self._path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade mapgen."
+            )
+        return set(_TEXT_COLUMNS) <= set(about["fields"])
 
     def _decision(self, kind: Kind, row: dict[str, Any], geometry: Geometry | None) -> Decision:
         """A row that the user added in a GIS has only its geometry."""

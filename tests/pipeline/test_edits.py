@@ -65,7 +65,7 @@ def test_edited_and_own_files_are_kept_and_named(out, rewrite, caplog):
     execute(out / "map.gpkg", "ALTER TABLE roads ADD COLUMN checked TEXT DEFAULT 'yes'")
     for name in ("map.qgz", "roads.qml", "unconfirmed.geojson", "roads.fgb"):
         (out / name).write_text("mine", encoding="utf-8")
-    others = dict.fromkeys(("review.gpkg", "basemap_mine.xml", "edits-1"), b"also mine")
+    others = dict.fromkeys(("checked.gpkg", "basemap_mine.xml", "edits-1"), b"also mine")
     for name, content in others.items():
         (out / name).write_bytes(content)
     before = results(out)

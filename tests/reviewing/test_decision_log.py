@@ -125,3 +125,13 @@ def test_the_command_takes_several_ids_after_a_flag(out):
     with pytest.raises(SystemExit, match="0"):
         main(["review", str(out), "--reject", "b30_30", "b60_30", "--accept", "b90_30"])
     assert list(delivered(out)) == ["b90_30"]
+
+
+def test_another_geopackage_of_that_name_is_neither_read_nor_changed(out, remap, caplog):
+    shutil.copy(out / "map.gpkg", out / "review.gpkg")
+    before = (out / "review.gpkg").read_bytes()
+    remap([house(30, 30)])
+    assert "left alone" in caplog.text
+    with pytest.raises(InputError, match="Rename it"):
+        mapgen.review(out, reject="b30_30")
+    assert (out / "review.gpkg").read_bytes() == before
