@@ -115,7 +115,7 @@ def test_a_later_run_leaves_no_stale_file_and_keeps_the_users(out, imagery):
     assert (out / "basemap_2.xml").exists()
     (out / "notes.txt").write_text("mine", encoding="utf-8")
     write_map(out, imagery, [])
-    assert {path.name for path in out.iterdir()} == STANDARD | {"notes.txt"}
+    assert {path.name for path in out.iterdir()} == STANDARD | {"notes.txt", "work"}
     assert read_features(out / "buildings.geojson") == []
     assert set(pyogrio.list_layers(out / "map.gpkg")[:, 0]) == {
         "buildings",
