@@ -3,7 +3,7 @@
 python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model large|DIR] [--sets NAME...]
 
 The scores also go into `accuracy.json` beside the model's weights, from which the report of each map takes
-them. Scores of other weights are dropped from that file. Its `faults` are written by hand, and stay.
+them. Scores of other weights are dropped from that file. Its `faults` stay as they are.
 """
 
 import argparse

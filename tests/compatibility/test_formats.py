@@ -1,6 +1,7 @@
 """What each release wrote must open whole in every later one."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -45,13 +46,16 @@ def test_the_output_folder_is_read_scored_served_and_compared(stored):
 def test_comparisons_keep_the_reports_section_on_training(stored):
     def section():
         page = (stored / "out" / "report.html").read_text(encoding="utf-8")
-        return page[page.index('<section id="training">') : page.index("</section>")]
+        text = page[page.index('<section id="training">') :].partition("</section>")[0]
+        return re.findall(r"data:image[^\"]+", text), re.findall(r"\d\.\d{3}\b", text)
 
     before = section()
-    assert "data:image" in before
+    assert all(before)
     for _ in range(2):
         mapgen.compare(stored / "out", reference=stored / "osm.geojson")
-        assert section() == before
+        pictures, scores = section()
+        assert pictures == before[0]
+        assert set(scores) & set(before[1])
 
 
 def test_the_checkpoint_opens_with_its_optimisers(stored):

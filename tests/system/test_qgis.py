@@ -15,7 +15,7 @@ from tests.support.qgis_runner import run_in_qgis
 from tests.support.rasters import NORTH, WEST
 
 TITLE = 'Tom\'s <b>"map"</b> & café'
-FOUND = ["id", "class", "confidence", "image_id", "image_date"]
+FOUND = ["id", "class", "confidence", "image_id", "image_date", "review"]
 FIELDS = {
     "buildings": [*FOUND, "area_m2", "squared", "cut", "osm_status", "osm_id"],
     "roads": [
