@@ -232,6 +232,7 @@ def serve(
     allow_unauthenticated: Annotated[
         bool, Option("--allow-unauthenticated", help="Listen beyond this machine without a token.")
     ] = False,
+    review: Annotated[bool, Option("--review", help="Let the viewer record decisions in DIR.")] = False,
 ) -> None:
     """Serve the REST endpoint and the viewer."""
     mapgen.serve(**locals())

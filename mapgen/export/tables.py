@@ -22,10 +22,11 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 def add_to_geopackage(path: Path, layer: OutputLayer) -> None:
     _write_with_gdal(path, layer, "GPKG", GEOPACKAGE_OPTIONS)
-    if "id" in layer.fields:  # a reviewer's decision names its feature by id
+    # A reviewer's decision names its feature by id, and the review queues go by the other two.
+    for field in sorted(layer.fields.keys() & {"id", "confidence", "osm_status"}):
         try:
             with closing(sqlite3.connect(path)) as database:
-                database.execute(f"CREATE INDEX {layer.name}_id ON {layer.name} (id)")
+                database.execute(f"CREATE INDEX {layer.name}_{field} ON {layer.name} ({field})")
         except sqlite3.Error as error:
             raise _unwritable(path, error) from error
 

@@ -1,7 +1,7 @@
 """A map's folder under review. It follows the map and the decisions when other processes change them."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -68,10 +68,10 @@ class ReviewedMap:
         self._log, self._lock = DecisionLog(folder / REVIEW_FILE), threading.RLock()
         self._stamp: object = None
         self._map: _OpenMap
-        self._reading(lambda: None)
+        self.reading(lambda: None)
 
     def changes(self) -> MapChanges:
-        return self._reading(lambda: self._map.overlay.follow(self._log.standing()))
+        return self.reading(lambda: self._map.overlay.follow(self._log.standing()))
 
     def standing(self) -> list[Decision]:
         with self._lock:
@@ -89,10 +89,13 @@ class ReviewedMap:
     def draw(self, geometry: Geometry) -> Decision:
         return self.record([self.redraw(None, geometry)])[0]
 
-    def undo(self, ids: Iterable[str]) -> list[Decision]:
-        """Take back the latest decision on each feature, and return those decisions."""
+    def undo(self, ids: Iterable[str], *, keys: Collection[str] = ()) -> list[Decision]:
+        """Take back the latest decision on each feature, and those with the keys. Return them."""
         with self._lock:
-            undone = self.latest(ids)
+            by_key = {decision.key: decision for decision in self.standing() if decision.key in keys}
+            if by_key.keys() != set(keys):
+                raise UnknownFeatureError("That decision has been undone already, or was never made.")
+            undone = list((by_key | {decision.key: decision for decision in self.latest(ids)}).values())
             self.record([], undo=undone)
             return undone
 
@@ -107,7 +110,7 @@ class ReviewedMap:
     def find(self, ids: Iterable[str]) -> list[Feature]:
         """Features by id, also unconfirmed and rejected ones."""
         names = list(dict.fromkeys(ids))
-        return self._reading(lambda: self._find(names))
+        return self.reading(lambda: self._find(names))
 
     def latest(self, ids: Iterable[str]) -> list[Decision]:
         """The latest standing decision on each feature."""
@@ -122,7 +125,7 @@ class ReviewedMap:
 
     def judge(self, feature: Feature, verdict: Verdict) -> Decision:
         """A decision on a feature as it is. It is not yet stored."""
-        image = self._reading(lambda: image_at(feature.geometry, self._map.coverage))
+        image = self.reading(lambda: image_at(feature.geometry, self._map.coverage))
         return Decision(
             kind=feature.kind,
             verdict=verdict,
@@ -138,7 +141,7 @@ class ReviewedMap:
         kind, shape = checked_shape(geometry)
         if feature and feature.kind != kind:
             raise InputError(f"A {feature.kind} must be a {GEOMETRY_TYPES[feature.kind]}.")
-        if not self._reading(lambda: image_at(shape, self._map.coverage)):
+        if not self.reading(lambda: image_at(shape, self._map.coverage)):
             longitude, latitude = shapely.get_coordinates(shape)[0]
             raise InputError(f"The shape at {longitude:.5f}, {latitude:.5f} lies outside the mapped ground.")
         if feature is None:
@@ -164,7 +167,7 @@ class ReviewedMap:
             )
         return [found[name] for name in ids]
 
-    def _reading(self, read: Callable[[], Result]) -> Result:
+    def reading(self, read: Callable[[], Result]) -> Result:
         """Read again if a run replaced the map meanwhile."""
         with self._lock:
             while True:

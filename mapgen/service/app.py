@@ -11,12 +11,13 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from pydantic import BaseModel
 
-from mapgen.service.auth import may_predict, may_read
+from mapgen.service.auth import may_read, needs_full_token
 from mapgen.service.coverage import coverage_routes
 from mapgen.service.error_replies import add_error_handlers, error_responses
 from mapgen.service.metadata import metadata_routes
 from mapgen.service.monitoring import MetricsMiddleware
 from mapgen.service.pages import page_routes
+from mapgen.service.review import decision_routes, queue_routes
 from mapgen.service.state import Service
 from mapgen.service.tiles import tile_routes
 from mapgen.service.upload import upload_routes
@@ -46,13 +47,15 @@ def create_app(service: Service) -> FastAPI:
     )
     add_error_handlers(app)
     for router, guards in (
-        (upload_routes(service), may_predict(settings)),
+        (upload_routes(service), needs_full_token(settings, to="map a file")),
         (tile_routes(service), may_read(settings)),
         (metadata_routes(service), may_read(settings)),
         (coverage_routes(service), may_read(settings)),
+        (queue_routes(service), may_read(settings)),
+        (decision_routes(service), needs_full_token(settings, to="review")),
     ):
         app.include_router(router, dependencies=guards, responses=error_responses(401))
-    app.include_router(page_routes())
+    app.include_router(page_routes(writable=service.writable))
 
     @app.get("/healthz", tags=["operations"])
     async def health() -> Health:

@@ -26,11 +26,11 @@ def may_read(settings: ServiceSettings) -> list[params.Depends]:
     return _if_protected(settings, check)
 
 
-def may_predict(settings: ServiceSettings) -> list[params.Depends]:
+def needs_full_token(settings: ServiceSettings, *, to: str) -> list[params.Depends]:
     async def check(bearer: Bearer) -> None:
         in_header = bearer.credentials if bearer else None
         if _matches(in_header, settings.tile_token):
-            raise HTTPException(403, "This token only reads tiles. Use the full token to map a file.")
+            raise HTTPException(403, f"This token only reads tiles. Use the full token to {to}.")
         if not _matches(in_header, settings.token):
             raise _unauthorized()
 

@@ -19,8 +19,12 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8000,
     allow_unauthenticated: bool = False,
+    review: bool = False,
 ) -> None:
-    """Serve a finished map, or map imagery live, until the process is told to stop."""
+    """Serve a finished map, or map imagery live, until the process is told to stop.
+
+    With `review`, the viewer records decisions in the map's folder.
+    """
     where = {"imagery": imagery, "bbox": bbox, "area": area, "year": year, "bands": bands}
     settings = recipe_from(
         {"recipe": recipe, "model": model, "device": device, **where}, sections=("mapping",)
@@ -28,4 +32,6 @@ def serve(
     from mapgen.service.server import serve_map  # loads torch, so it waits until the settings are good
 
     finished = None if folder is None else Path(folder)
-    serve_map(finished, settings, host=host, port=port, allow_unauthenticated=allow_unauthenticated)
+    serve_map(
+        finished, settings, host=host, port=port, allow_unauthenticated=allow_unauthenticated, review=review
+    )

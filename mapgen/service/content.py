@@ -14,6 +14,9 @@ from mapgen.inference.backends import open_predictor
 from mapgen.inference.mapper import Mapper
 from mapgen.model.folder import CARD_FILE, WEIGHTS_FILE, Model, load_model
 from mapgen.pipeline.imagery import open_imagery
+from mapgen.reviewing.queue import ReviewQueues
+from mapgen.reviewing.reviewed_map import ReviewedMap
+from mapgen.service.decided import DecidedMap
 from mapgen.service.finished import FinishedMap
 from mapgen.service.live import LiveMap
 from mapgen.service.source import MapSource
@@ -48,6 +51,9 @@ class ContentLoader:
         self._checking = asyncio.Lock()
         self._fresh_until = 0.0
         self.latest = self._open(None)
+        self.queues = ReviewQueues(ReviewedMap(folder.absolute())) if folder else None
+        if self.queues:  # so that a damaged file of decisions stops the start, and no tile waits for them
+            self.queues.reviewed.changes()
 
     async def current(self) -> Content:
         """As the files are now. Raises a MapgenError while they cannot be read."""
@@ -59,6 +65,10 @@ class ContentLoader:
                 await asyncio.to_thread(self._reopen_if_changed)
                 self._fresh_until = fresh_until
         return self.latest
+
+    async def decided(self, source: MapSource) -> MapSource:
+        """The map with the decisions that stand now. It stays so, whatever is decided next."""
+        return await asyncio.to_thread(DecidedMap, source, self.queues) if self.queues else source
 
     def close(self) -> None:
         if self.latest.imagery:

@@ -1,4 +1,4 @@
-"""The map of an output folder, read by the spatial index of its GeoPackage."""
+"""The map of an output folder as it was before any decision, read by the spatial index of its GeoPackage."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,50 +17,42 @@ from mapgen.service.xyz import MARGIN_PX, Tile
 from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.folder import MapFolder
 from mapgen.store.run import MapRecord
-from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL
+from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, UNCONFIRMED_LAYERS
 
 
 class FinishedMap:
     """Holds no file open, so that a later run can replace the map while it is served."""
 
     def __init__(self, folder: Path, record: MapRecord) -> None:
-        self._path = folder / GEOPACKAGE_FILE
+        self._folder, self._path = MapFolder(folder), folder / GEOPACKAGE_FILE
         bounds = record.bounds or MapInfo.bounds
         columns = self._query("SELECT table_name, column_name FROM gpkg_geometry_columns")
         self._geometry_columns = {row["table_name"]: row["column_name"] for row in columns}
+        self._unreviewed = {layer: self._folder.unreviewed(layer) for layer in self._geometry_columns}
         notes = [row["description"] for row in self._query("SELECT description FROM gpkg_contents")]
         places = [self._sample_point(layer) for layer in PLURAL.values()]
         self.info = MapInfo(
             "finished",
-            f"A finished map of {record.area_km2:,.1f} km²: "
-            f"buildings {record.total('building').count:,}, roads {record.total('road').count:,}.",
+            f"A finished map of {record.area_km2:,.1f} km²",
             bounds=bounds,
             centre=next(filter(None, places), ((bounds[0] + bounds[2]) / 2, (bounds[1] + bounds[3]) / 2)),
             compared=bool(record.references),
             attribution=OSM_CREDIT if OSM_CREDIT in notes else None,
-            counts={
-                status: sum(record.total(kind, status).count for kind in PLURAL)
-                for status in ("new", "unconfirmed")
-            },
         )
 
     def coverage(self) -> Iterator[CoveragePolygon]:
-        return MapFolder(self._path.parent).coverage()
+        return self._folder.coverage()
 
     def needs_inference(self, tile: Tile) -> bool:
         return False
 
     def features(self, tile: Tile, *, limit: int, unconfirmed: bool = False) -> tuple[list[Feature], bool]:
         bounds = tile.bounds(margin_px=MARGIN_PX)
-        names = [
-            (kind, prefix + name)
-            for prefix in ("", "unconfirmed_")[: 1 + unconfirmed]
-            for kind, name in PLURAL.items()
-        ]
+        names = [*PLURAL.items(), *(UNCONFIRMED_LAYERS.items() if unconfirmed else ())]
         layers = [
-            self._largest(kind, name, bounds, limit + 1)
+            self._largest(kind, self._unreviewed[name], bounds, limit + 1)
             for kind, name in names
-            if name in self._geometry_columns
+            if name in self._unreviewed
         ]
         kept = [feature for layer in layers for feature in layer[:limit]]
         return kept, any(len(layer) > limit for layer in layers)
@@ -94,4 +86,7 @@ class FinishedMap:
                 ORDER BY chosen.size DESC, chosen.id"""
         )
         geometries = shapely.from_wkb([row.pop(self._geometry_columns[layer]) for row in rows])
-        return [Feature(kind, geometry, row) for geometry, row in zip(geometries, rows, strict=True)]
+        # A value that the user typed into `review` is not yet a decision.
+        return [
+            Feature(kind, shape, row | {"review": None}) for shape, row in zip(geometries, rows, strict=True)
+        ]

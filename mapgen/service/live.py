@@ -11,11 +11,11 @@ from cachetools import LRUCache, cached
 from shapely import Geometry
 
 from mapgen.batch.threads import map_on_threads
-from mapgen.geo import KINDS, Feature, Grid, Window, zone_of
+from mapgen.geo import Feature, Grid, Window, zone_of
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CellResult
-from mapgen.service.source import MapInfo
+from mapgen.service.source import MapInfo, largest
 from mapgen.service.xyz import MARGIN_PX, Tile
 from mapgen.stitch.sweep import stitch_results
 from mapgen.store.coverage import CoveragePolygon
@@ -71,10 +71,7 @@ class LiveMap:
             return [], False
         block = self._block(tile.ancestor(_BLOCK_ZOOM))
         near = [block.features[index] for index in sorted(block.index.query(_surroundings(tile)))]
-        kept: list[Feature] = []
-        for kind in KINDS:
-            of_kind = (feature for feature in near if feature.kind == kind)
-            kept += sorted(of_kind, key=lambda feature: -feature.geometry.length)[:limit]
+        kept = largest(near, limit=limit)
         return kept, len(kept) < len(near)
 
     def _has_imagery_near(self, tile: Tile) -> bool:

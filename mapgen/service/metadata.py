@@ -1,23 +1,29 @@
 """The routes that describe the service: its TileJSON and its model."""
 
+import asyncio
 from typing import Literal
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from mapgen.config.service import MAX_ZOOM, ServiceSettings
+from mapgen.config.service import MAX_ZOOM
 from mapgen.export.palette import COLOURS
 from mapgen.geo import Bounds
 from mapgen.model.card import ModelCard
 from mapgen.service.content import Content
+from mapgen.service.decided import DecidedMap
 from mapgen.service.encoding import TILE_COLOURS
 from mapgen.service.error_replies import error_responses
 from mapgen.service.source import MapInfo
 from mapgen.service.state import Service
 from mapgen.store.schema import FOUND_FIELDS, PLURAL
 
-VIEWER_COLOURS = TILE_COLOURS | {"unconfirmed": COLOURS["unconfirmed"]}
+VIEWER_COLOURS = TILE_COLOURS | {
+    "unconfirmed": COLOURS["unconfirmed"],
+    "reviewed": COLOURS["aligned"],
+    "outdated": "#b48cff",
+}
 
 _TILE_TYPES = {str: "String", float: "Number", bool: "Boolean"}
 _FIRST_ZOOM = 17
@@ -35,8 +41,12 @@ class Extras(BaseModel):
     source: Literal["live", "finished", "none"]
     # Changes when the map or its imagery is replaced.
     version: str
+    # Changes with every decision on a finished map.
+    review_version: str | None
+    writable: bool
     compared: bool
     colours: dict[str, str]
+    # Of a finished map: `new`, `unconfirmed` and `reviewed` features, and `outdated` decisions.
     counts: dict[str, int]
     max_tile_features: int
     max_upload_mb: float
@@ -69,7 +79,11 @@ def metadata_routes(service: Service) -> APIRouter:
         """What a map client needs to add the tiles. Its addresses carry the tile token, if there is one."""
         response.headers["Cache-Control"] = "private, no-cache"
         base_url = service.settings.public_url or str(request.base_url).rstrip("/")
-        return _tilejson(await service.content.current(), service.settings, base_url)
+        content = await service.content.current()
+        source = content.map and await service.content.decided(content.map)
+        if isinstance(source, DecidedMap):
+            return _tilejson(service, content, await asyncio.to_thread(source.counted_info), base_url)
+        return _tilejson(service, content, source.info if source else _NO_MAP, base_url)
 
     @router.get("/model", responses=error_responses(502))
     async def model() -> ModelCard:
@@ -79,14 +93,15 @@ def metadata_routes(service: Service) -> APIRouter:
     return router
 
 
-def _tilejson(content: Content, settings: ServiceSettings, base_url: str) -> TileJson:
-    info = content.map.info if content.map else _NO_MAP
+def _tilejson(service: Service, content: Content, info: MapInfo, base_url: str) -> TileJson:
+    settings = service.settings
     query = f"?{urlencode({'token': settings.tile_token.get_secret_value()})}" if settings.tile_token else ""
 
     def address(route: str, suffix: str) -> str:
         return f"{base_url}/v1/{route}/{{z}}/{{x}}/{{y}}.{suffix}{query}"
 
     status = {"osm_status": "String", "osm_id": "String"} if info.compared else {}
+    status |= {"review_outdated": "Boolean"} if info.review_version else {}
     layers = [
         VectorLayer(
             id=PLURAL[kind],
@@ -105,6 +120,8 @@ def _tilejson(content: Content, settings: ServiceSettings, base_url: str) -> Til
         mapgen=Extras(
             source=info.source,
             version=content.version,
+            review_version=info.review_version,
+            writable=service.writable,
             compared=info.compared,
             colours=VIEWER_COLOURS,
             counts=info.counts,

@@ -10,11 +10,14 @@ from fastapi.responses import FileResponse, HTMLResponse
 # Windows takes media types from its registry, where `.js` is often plain text.
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css", ".png": "image/png", ".svg": "image/svg+xml"}
 _VIEWER_POLICY = "default-src 'self'; img-src 'self' data:; base-uri 'none'; form-action 'none'"
+# In a frame, another site could trick a reviewer into pressing a page's keys and buttons.
+_NO_FRAMES = "frame-ancestors 'none'"
 
 
-def page_routes() -> APIRouter:
+def page_routes(*, writable: bool) -> APIRouter:
     """Every link is relative, so that the pages work behind any path prefix."""
     router = APIRouter(include_in_schema=False)
+    policy = f"{_VIEWER_POLICY}; {_NO_FRAMES}" if writable else _VIEWER_POLICY
     home = Path(__file__).parent
     leaflet = Path(str(files("xstatic.pkg.leaflet"))) / "data"
     swagger = Path(str(files("fastapi_swagger"))) / "resources"
@@ -27,12 +30,12 @@ def page_routes() -> APIRouter:
 
     @router.get("/")
     async def viewer() -> FileResponse:
-        headers = {"Content-Security-Policy": _VIEWER_POLICY, "Cache-Control": "no-cache"}
+        headers = {"Content-Security-Policy": policy, "Cache-Control": "no-cache"}
         return FileResponse(home / "templates" / "viewer.html", media_type="text/html", headers=headers)
 
     @router.get("/docs")
     async def docs() -> HTMLResponse:
-        return get_swagger_ui_html(
+        page = get_swagger_ui_html(
             openapi_url="openapi.json",
             title="mapgen API",
             swagger_js_url="static/swagger-ui-bundle.js",
@@ -40,6 +43,9 @@ def page_routes() -> APIRouter:
             swagger_favicon_url="static/icon.svg",
             swagger_ui_parameters={"validatorUrl": None},
         )
+        if writable:
+            page.headers["Content-Security-Policy"] = _NO_FRAMES
+        return page
 
     @router.get("/static/{name}")
     async def asset(name: str) -> FileResponse:

@@ -73,6 +73,10 @@ class WorkQueue:
         self._usual_job_s += 0.2 * (seconds - self._usual_job_s)
         return result
 
+    async def run_to_end(self, job: Callable[[], T]) -> T:
+        """For a job that writes: it is done even if the client, or a proxy, stops waiting."""
+        return await asyncio.wrap_future(self._pool.submit(job))
+
     def close(self) -> None:
         self._pool.shutdown()
 

@@ -18,6 +18,7 @@ _PROPERTIES = _object(
     {name: {"type": _TYPES[kind]} for name, kind in _FIELDS.items()}
     # Null in maps of release 0.1, and a width also where it could not be measured.
     | {name: {"type": [_TYPES[_FIELDS[name]], "null"]} for name in ("squared", "cut", "width_m")}
+    | {"review": {"enum": ["accepted", "edited", None]}, "confidence": {"type": ["number", "null"]}}
     | {"class": {"enum": list(KINDS)}, "image_date": {"type": ["string", "null"], "format": "date"}},
     *(FOUND_FIELDS["building"].keys() ^ FOUND_FIELDS["road"].keys()),
 )

@@ -25,8 +25,15 @@ def serve_map(
     host: str = "127.0.0.1",
     port: int = 8000,
     allow_unauthenticated: bool = False,
+    review: bool = False,
 ) -> None:
     """Serve until a signal or a cancel, then finish the requests in flight. Port 0 takes a free one."""
+    if review and folder is None:
+        raise InputError(
+            "--review needs a finished map. Make one with `mapgen predict`, and give its folder."
+        )
+    if review and folder and folder.is_dir() and not os.access(folder, os.W_OK):
+        raise InputError(f"--review keeps its decisions in {folder}, which is read-only. Review a copy.")
     settings = read_service_settings()
     family, address = _resolve(host)
     if not (settings.token or allow_unauthenticated or ipaddress.ip_address(address).is_loopback):
@@ -42,7 +49,7 @@ def serve_map(
 
         keep_freed_memory()
         use_one_core()
-        server = HttpServer(open_service(folder, recipe, settings))
+        server = HttpServer(open_service(folder, recipe, settings, review=review))
         # uvicorn raises a signal again once it has shut down, which would make a clean stop look like a kill.
         with on_stop_signals(server.handle_exit), on_cancel(partial(setattr, server, "should_exit", True)):
             shown = f"[{address}]" if family == socket.AF_INET6 else address

@@ -1,10 +1,10 @@
 """What the tile routes need of a map, whether it is finished or made on demand."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from mapgen.geo import Bounds, Feature
+from mapgen.geo import KINDS, Bounds, Feature
 from mapgen.service.xyz import Tile
 from mapgen.store.coverage import CoveragePolygon
 
@@ -20,6 +20,8 @@ class MapInfo:
     compared: bool = False
     attribution: str | None = None
     counts: dict[str, int] = field(default_factory=dict)
+    # Changes with every decision.
+    review_version: str | None = None
 
 
 class MapSource(Protocol):
@@ -31,3 +33,9 @@ class MapSource(Protocol):
 
     def features(self, tile: Tile, *, limit: int, unconfirmed: bool = False) -> tuple[list[Feature], bool]:
         """The largest `limit` of each class in and around the tile, whole, and whether there are more."""
+
+
+def largest(features: Sequence[Feature], *, limit: int) -> list[Feature]:
+    """Up to `limit` of each class."""
+    ordered = sorted(features, key=lambda feature: -feature.geometry.length)
+    return [feature for kind in KINDS for feature in [f for f in ordered if f.kind == kind][:limit]]

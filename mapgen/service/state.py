@@ -13,6 +13,7 @@ from mapgen.service.queues import WorkQueue
 from mapgen.service.receiving import UploadReceiver
 
 _DRAWING_THREADS = 4
+_WAITING_DELIVERIES = 4
 
 
 @dataclass(frozen=True)
@@ -26,12 +27,16 @@ class Service:
     uploads: WorkQueue
     inference: WorkQueue
     drawing: WorkQueue
+    deciding: WorkQueue
+    delivery: WorkQueue
     cache: TileCache
     metrics: Metrics
+    # Whether it takes decisions.
+    writable: bool
 
     @property
     def queues(self) -> tuple[WorkQueue, ...]:
-        return self.uploads, self.inference, self.drawing
+        return self.uploads, self.inference, self.drawing, self.deciding, self.delivery
 
     def close(self) -> None:
         for queue in self.queues:
@@ -39,7 +44,9 @@ class Service:
         self.content.close()
 
 
-def open_service(folder: Path | None, recipe: Recipe, settings: ServiceSettings) -> Service:
+def open_service(
+    folder: Path | None, recipe: Recipe, settings: ServiceSettings, *, review: bool = False
+) -> Service:
     """Serve the map in a folder, or else the recipe's imagery, or else only uploads."""
     # A live map keeps its mapped ground in half of the memory for caches.
     cache_bytes = settings.cache_mb * 10**6 // (2 if folder is None else 1)
@@ -52,6 +59,9 @@ def open_service(folder: Path | None, recipe: Recipe, settings: ServiceSettings)
         uploads=WorkQueue("upload", threads=1, capacity=settings.upload_queue),
         inference=WorkQueue("inference", threads=1, capacity=settings.tile_queue),
         drawing=WorkQueue("drawing", threads=_DRAWING_THREADS, capacity=settings.tile_queue),
+        deciding=WorkQueue("review", threads=1, capacity=settings.tile_queue),
+        delivery=WorkQueue("delivery", threads=1, capacity=_WAITING_DELIVERIES),
         cache=TileCache(cache_bytes),
         metrics=Metrics(),
+        writable=review,
     )

@@ -116,9 +116,9 @@ async def _map_tile(
     unconfirmed: bool = False,
 ) -> Response:
     content = await service.content.current()
-    source = map_of(content)
+    source = await service.content.decided(map_of(content))
     queue = service.inference if source.needs_inference(tile) else service.drawing
-    key = tile, form, limit, unconfirmed, content.version
+    key = tile, form, limit, unconfirmed, content.version, source.info.review_version
 
     def make() -> EncodedTile:
         return encode(*source.features(tile, limit=limit, unconfirmed=unconfirmed))

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from mapgen.store.schema import REVIEW_FILE
+
 # A file's times come from a clock that may lag this far behind.
 _CLOCK_LAG_NS = 20_000_000
 # Readers write these, and an empty write-ahead log, without changing the data.
@@ -51,7 +53,10 @@ def folders_under(paths: Iterable[str]) -> list[Path]:
 
 def _entries(folder: Path) -> Iterator[os.DirEntry[str]]:
     with suppress(OSError), os.scandir(folder) as entries:
-        yield from (entry for entry in entries if not entry.name.endswith(_READERS_FILES))
+        for entry in entries:
+            # The decisions are followed on their own, and their journal comes and goes with each.
+            if not entry.name.endswith(_READERS_FILES) and REVIEW_FILE not in entry.name:
+                yield entry
 
 
 def _stem(name: str) -> str:

@@ -15,10 +15,12 @@ ORIGIN = "https://maps.example.org"
 READING = [
     "tilejson.json",
     "model",
+    "review/queues/new",
     "coverage.geojson",
     "imagery/15/0/0.png",
     *(f"tiles/0/0/0.{s}" for s in ("geojson", "mvt", "png")),
 ]
+WRITING = [f"review/{verb}" for verb in ("accept", "reject", "reshape", "draw", "undo", "deliver")]
 
 
 def bearer(token):
@@ -38,10 +40,10 @@ def test_every_v1_route_needs_a_token(guarded):
     routes = {
         path: item for path, item in guarded.get("/openapi.json").json()["paths"].items() if "/v1/" in path
     }
-    assert len(routes) == len(READING) + 1
+    assert len(routes) == len(READING) + len(WRITING) + 1
     for path, (method,) in routes.items():
         for headers in ({}, bearer("wrong"), {"Authorization": "Bearer é".encode()}):
-            reply = guarded.request(method, path.format(z=15, x=0, y=0), headers=headers)
+            reply = guarded.request(method, path.format(name="new", z=15, x=0, y=0), headers=headers)
             assert (reply.status_code, reply.headers["WWW-Authenticate"]) == (401, "Bearer")
     assert [guarded.get(path).status_code for path in ("/", "/docs", "/healthz", "/metrics")] == [200] * 4
 

@@ -82,9 +82,9 @@ def wait_until(condition, what, timeout_s=600):
     return result
 
 
-def service_for(folder=None, *, model=None, imagery=(), **settings):
+def service_for(folder=None, *, model=None, imagery=(), review=False, **settings):
     recipe = Recipe(model=model, imagery=tuple(map(str, imagery)))
-    return open_service(folder, recipe, ServiceSettings(**settings))
+    return open_service(folder, recipe, ServiceSettings(**settings), review=review)
 
 
 @contextmanager

@@ -3,10 +3,12 @@
 import { clearError, showError } from "./errors.js";
 import { DEFAULT_FILTERS, SWITCHES, readFilters, setFilters } from "./filters.js";
 import { MAX_ZOOM, map } from "./map.js";
-import { service } from "./session.js";
+
+let opened = false; // until the address has been read, no move of the map may overwrite it
 
 /** Show what the address says, and tell whether it said anything that can be shown. */
 export function openAddress() {
+  opened = true;
   clearError("address");
   if (location.hash.length < 2) return false;
   const view = parse(location.hash.slice(1));
@@ -19,8 +21,8 @@ export function openAddress() {
   return true;
 }
 
-export function writeAddress() {
-  if (!service || service.mapgen.source === "none") return;
+function writeAddress() {
+  if (!opened) return;
   const { lat, lng } = map.getCenter().wrap();
   const { layers, confidence } = readFilters();
   const query = [];
@@ -45,4 +47,4 @@ function parse(text) {
 }
 
 map.on("moveend filters", writeAddress);
-window.addEventListener("hashchange", () => service && (openAddress() || writeAddress()));
+window.addEventListener("hashchange", () => opened && (openAddress() || writeAddress()));

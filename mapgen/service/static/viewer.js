@@ -2,11 +2,13 @@
 
 import { openAddress } from "./address.js";
 import { loadCoverage, visit } from "./coverage.js";
+import "./delivery.js";
 import { byId } from "./dom.js";
 import { showDownloads } from "./downloads.js";
 import { map, toBounds } from "./map.js";
 import { showNotice } from "./notice.js";
 import { showPopup } from "./popup.js";
+import { reviewClick } from "./review.js";
 import { replaceLayers, served } from "./served.js";
 import { connect, service } from "./session.js";
 import { uploaded, uploads } from "./uploads.js";
@@ -25,8 +27,9 @@ map.on("service", ({ earlier }) => {
 });
 
 map.on("click", ({ latlng }) => {
-  const feature = uploaded.featureAt(latlng) ?? served?.featureAt(latlng);
-  if (feature) showPopup(feature, latlng);
+  const [own, feature] = [uploaded.featureAt(latlng), served?.featureAt(latlng)];
+  if (reviewClick(latlng, own ? undefined : feature)) return;
+  if (own ?? feature) showPopup(own ?? feature, latlng);
 });
 
 // Many tiles come and go at once, so the page is brought up to date once for all of them.
