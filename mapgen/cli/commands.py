@@ -110,6 +110,10 @@ def train(
     strategy: Strategy = None,
     workers: Workers = None,
     device: Device = None,
+    review: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Learn the decisions of this reviewed map, with its imagery and model."),
+    ] = None,
 ) -> None:
     """Train a model and repair the labels, without mapping. Also runs under torchrun and horovodrun."""
     if result := mapgen.train(**locals()):

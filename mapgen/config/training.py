@@ -68,6 +68,9 @@ class TrainingSettings(Settings):
     no_buildings: tuple[Path, ...] = ()
     no_roads: tuple[Path, ...] = ()
 
+    # The folder of a reviewed map. Its decisions are learned in place of labels.
+    review: Path | None = None
+
     # "large" or a model folder. It corrects the labels in every round, and labels unknown ground.
     teacher: str | None = None
     # The share of the teacher's probabilities in the targets on partly labelled ground.

@@ -26,7 +26,7 @@ def run_demo(out: Path | str = "out/demo") -> MapResult:
     log.info("Drawing a generated town with flawed labels. It is not a real place.")
     with lock_folder(out):
         town = draw_town(out / "town")
-    return run_job(_recipe(town, out))
+    return run_job(_recipe(town, out), truth=town.truth)
 
 
 def _recipe(town: Town, out: Path) -> Recipe:

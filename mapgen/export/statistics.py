@@ -40,7 +40,7 @@ class MapStatistics:
             status, size = feature.properties.get("osm_status"), feature.properties.get(size_field)
             if status is None and "osm_status" in feature.properties:
                 status = "not_compared"
-            confidence = feature.properties.get("confidence")
+            confidence = None if feature.properties.get("review") else feature.properties.get("confidence")
             doubt = (
                 "low_confidence" if isinstance(confidence, float) and confidence < LOW_CONFIDENCE else None
             )

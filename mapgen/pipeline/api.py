@@ -25,7 +25,7 @@ RecipeSource = Recipe | Location | None
 _KEYS = {
     **{
         name: f"training.{name}"
-        for name in ("rounds", "steps", "seed", "init", "strategy", "teacher", "unlabelled")
+        for name in ("rounds", "steps", "seed", "init", "strategy", "teacher", "unlabelled", "review")
     },
     **{name: f"mapping.{name}" for name in ("quality", "scheduler")},
 }
@@ -90,8 +90,12 @@ def train(
     strategy: StrategyName | None = None,
     workers: int | None = None,
     device: str | None = None,
+    review: Location | None = None,
 ) -> "TrainResult | None":
-    """Write a model and repaired labels. Under torchrun or horovodrun, ranks other than 0 return None."""
+    """Write a model and repaired labels. Under torchrun or horovodrun, ranks other than 0 return None.
+
+    With `review`, the folder of a reviewed map, tune that map's model on its decisions instead.
+    """
     settings = recipe_from(locals(), sections=("training",))
     from mapgen.pipeline.train import train_job
 

@@ -16,8 +16,11 @@ from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.labels.read import read_labels, require_labels
 from mapgen.metrics.cells import score_map
 from mapgen.metrics.scores import Scores
+from mapgen.store.accuracy import GroundScores
 from mapgen.store.features import FeatureFile
 from mapgen.store.staging import finish_swap
+
+_MIN_AREA_M2 = 20.0
 
 
 def evaluate_map(
@@ -26,7 +29,7 @@ def evaluate_map(
     reference: str | Path | None,
     imagery: str | Path | Sequence[str | Path],
     ignore: str | Path | None = None,
-    min_area_m2: float = 20.0,
+    min_area_m2: float = _MIN_AREA_M2,
     rules: LabelRules | None = None,
     bands: str | None = None,
 ) -> Scores:
@@ -56,6 +59,19 @@ def evaluate_map(
                 f"The map in {folder} lies outside the imagery. Give the imagery that was mapped."
             )
         return score_map(found, expected, mosaic, min_area_m2=min_area_m2, ignore=ignored)
+
+
+def score_against_truth(found: FeatureFile, truth: Path, mosaic: Mosaic, work: Path) -> GroundScores:
+    expected = _read_reference(truth, mosaic, LabelRules(), work / "truth.sqlite")
+    scores = score_map(found, expected, mosaic, min_area_m2=_MIN_AREA_M2)
+    return GroundScores(
+        ground="This map, before any review",
+        building_precision=scores.building_loose_precision,
+        building_recall=scores.building_loose_recall,
+        building_iou=scores.building_iou,
+        road_precision=scores.road_precision,
+        road_recall=scores.road_recall,
+    )
 
 
 def _read_reference(spec: str | Path | None, mosaic: Mosaic, rules: LabelRules, path: Path) -> FeatureFile:

@@ -14,6 +14,7 @@ from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.memory import release_freed_memory
 from mapgen.model.folder import Model
+from mapgen.pipeline.evaluate import score_against_truth
 from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
 from mapgen.pipeline.reference import compare_with_files
@@ -54,8 +55,12 @@ def map_imagery(
     labels: "OpenLabels | None" = None,
     training: TrainingSummary | None = None,
     timings: dict[str, float] | None = None,
+    truth: Path | None = None,
 ) -> MapResult:
-    """Map the imagery into the recipe's output folder, which the caller holds through `claim_folder`."""
+    """Map the imagery into the recipe's output folder, which the caller holds through `claim_folder`.
+
+    With `truth`, a vector file of all that is really there, the report scores the map against it.
+    """
     if recipe.out is None:
         raise InputError("No output folder was given. Give one with --out.")
     check_inputs(recipe, recipe.out, trains=training is not None)
@@ -85,9 +90,9 @@ def map_imagery(
             )
 
     skipped = labels.skipped if labels else None
-    record = RunRecord.of(
-        recipe, map=_map_record(job, mosaic, model), timings_s=timings, skipped_labels=skipped
-    )
+    mapped = _map_record(job, mosaic, model)
+    mapped.truth = score_against_truth(found, truth, mosaic, work) if truth else None
+    record = RunRecord.of(recipe, map=mapped, timings_s=timings, skipped_labels=skipped)
     with timed(timings, "writing"):
         record = write_outputs(
             recipe.out,

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing
+from pathlib import Path
 
 from mapgen.config.recipe import Recipe
 from mapgen.distributed.launch import is_worker
@@ -15,7 +16,7 @@ from mapgen.pipeline.train import open_stage, publish, run_training, training_re
 log = logging.getLogger(__name__)
 
 
-def run_job(recipe: Recipe) -> MapResult:
+def run_job(recipe: Recipe, *, truth: Path | None = None) -> MapResult:
     if is_worker():
         raise InputError(
             "Under torchrun or horovodrun, use `mapgen train`, and then map with `mapgen predict`."
@@ -32,7 +33,13 @@ def run_job(recipe: Recipe) -> MapResult:
         log.info("%s", plan_job(recipe, mosaic).describe())
         trained = run_training(recipe, stage, timings)
         result = map_imagery(
-            recipe, mosaic, trained.model, labels=labels, training=trained.summary, timings=timings
+            recipe,
+            mosaic,
+            trained.model,
+            labels=labels,
+            training=trained.summary,
+            timings=timings,
+            truth=truth,
         )
         # Last, so that a run that fails while mapping leaves the earlier model with the earlier map.
         publish(out, trained)

@@ -16,6 +16,7 @@ from mapgen.imagery.mosaic import Mosaic
 from mapgen.networks.device import default_workers
 from mapgen.pipeline.folder import check_inputs, claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
+from mapgen.pipeline.learning import LearningStage
 from mapgen.pipeline.osm import OpenLabels, open_labels
 from mapgen.pipeline.outputs import write_labels, write_training_report
 from mapgen.pipeline.training import Trained, TrainingStage
@@ -39,6 +40,8 @@ class TrainResult:
 
 def train_job(recipe: Recipe) -> TrainResult | None:
     """Under torchrun or horovodrun, rank 0 writes the results and the other workers return None."""
+    if recipe.training.review:
+        return _learn_from_review(recipe, recipe.training.review)
     recipe, out, timings = training_recipe(recipe), output_folder(recipe), dict[str, float]()
     with _joined(recipe) as strategy:
         if strategy and strategy.rank != 0:
@@ -47,11 +50,30 @@ def train_job(recipe: Recipe) -> TrainResult | None:
         with closing(open_imagery(recipe)) as mosaic, claim_folder(out):
             stage, labels = open_stage(recipe, mosaic, timings)
             trained = run_training(recipe, stage, timings, strategy)
-            publish(out, trained)
             record = RunRecord.of(recipe, timings_s=timings, skipped_labels=labels.skipped)
-            write_training_report(out, trained.summary, record=record, mosaic=mosaic, settings=recipe.outputs)
-            unreadable = [f"{path}: {reason}" for path, reason in mosaic.unreadable]
-            return TrainResult(out, out / "model", out / REPORT_FILE, unreadable + trained.failures)
+            return _write_results(recipe, trained, mosaic, record)
+
+
+def _learn_from_review(recipe: Recipe, folder: Path) -> TrainResult:
+    if is_worker():
+        raise InputError("Learning from a review takes one process. Start it without torchrun or horovodrun.")
+    out, timings = output_folder(recipe), dict[str, float]()
+    if out.resolve() == folder.resolve():
+        raise InputError(f"{out} holds the reviewed map, whose report would be replaced. Give another --out.")
+    stage = LearningStage(recipe, folder)
+    _check_models(recipe, out, stage.start.folder)
+    with closing(stage.open_imagery()) as mosaic, claim_folder(out):
+        with timed(timings, "training"):
+            trained = stage.learn(mosaic, out / WORK)
+        return _write_results(recipe, trained, mosaic, RunRecord.of(stage.recipe, timings_s=timings))
+
+
+def _write_results(recipe: Recipe, trained: Trained, mosaic: Mosaic, record: RunRecord) -> TrainResult:
+    out = output_folder(recipe)
+    publish(out, trained)
+    write_training_report(out, trained.summary, record=record, mosaic=mosaic, settings=recipe.outputs)
+    unreadable = [f"{path}: {reason}" for path, reason in mosaic.unreadable]
+    return TrainResult(out, out / "model", out / REPORT_FILE, unreadable + trained.failures)
 
 
 def worker_job(recipe: Recipe) -> None:
@@ -109,17 +131,24 @@ def publish(out: Path, trained: Trained) -> None:
 
 
 def training_recipe(recipe: Recipe) -> Recipe:
-    if recipe.model:
-        raise InputError("`model` is for predict and serve. To train from a model, give it as --init.")
+    if recipe.training.review:
+        raise InputError("`training.review` is for `mapgen train`. Map with its model by `mapgen predict`.")
     out = output_folder(recipe).resolve()
-    for given in (recipe.training.init, recipe.training.teacher):
-        if given and given not in FRESH_STARTS and Path(given).resolve() in (out, out / "model"):
-            raise InputError(
-                f"The new model would replace {given}, which it starts from. Give another --out."
-            )
+    _check_models(recipe, out, recipe.training.init, recipe.training.teacher)
     check_inputs(recipe, out, trains=True)
     if recipe.osm:
         return recipe
     if recipe.imagery:
         raise InputError("Training needs labels. Give --osm FILE, or --osm auto to download them.")
     return recipe.model_copy(update={"osm": ("auto",)})
+
+
+def _check_models(recipe: Recipe, out: Path, *starts: str | Path | None) -> None:
+    if recipe.model:
+        raise InputError("`model` is for predict and serve. To train from a model, give it as --init.")
+    replaced = out.resolve(), out.resolve() / "model"
+    for given in starts:
+        if given and given not in FRESH_STARTS and Path(given).resolve() in replaced:
+            raise InputError(
+                f"The new model would replace {given}, which it starts from. Give another --out."
+            )

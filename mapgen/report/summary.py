@@ -10,6 +10,7 @@ from mapgen.store.history import TrainingRecord
 @dataclass(frozen=True)
 class TrainingSummary:
     record: TrainingRecord
+    # The labels, or the shapes of a review, each with its `verdict`.
     given: FeatureFile
     # Each with `source`: "osm", "aligned", "added" or "set_aside".
     repaired: FeatureFile | None = None

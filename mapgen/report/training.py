@@ -26,13 +26,14 @@ _TRANSLATIONS = {
     "image_from_map": "Labels to image",
 }
 _STYLES = {"aligned": "aligned", "added": "new", "set_aside": "unconfirmed"}
+_VERDICT_STYLES = {"accepted": "reference", "rejected": "unconfirmed", "reshaped": "new", "drawn": "new"}
 
 
 def draw_training(training: TrainingSummary, mosaic: Mosaic | None) -> TrainingFigures:
     return TrainingFigures(
         record=training.record,
         repaired=training.repaired is not None,
-        thumbnails=_label_thumbnails(training, mosaic),
+        thumbnails=(_review_thumbnails if training.record.review else _label_thumbnails)(training, mosaic),
         completeness=_completeness(training.completeness) if training.completeness else {},
         translations=_translations(training.translations) if training.translations else [],
     )
@@ -50,6 +51,18 @@ def _label_thumbnails(training: TrainingSummary, mosaic: Mosaic | None) -> list[
             changed.add(label)
     count = _THUMBNAILS if training.repaired else 1
     return make_thumbnails(changed.features + everything.features[::4], mosaic, panels, count=count)
+
+
+def _review_thumbnails(training: TrainingSummary, mosaic: Mosaic | None) -> list[Thumbnail]:
+    sample = EvenSample()
+    for shape in training.given.read():
+        sample.add(shape)
+    decisions: Overlay = (
+        training.given,
+        lambda shape: _VERDICT_STYLES.get(str(shape.properties["verdict"]), "unconfirmed"),
+    )
+    panels = {"Imagery": [], "Decisions": [decisions]}
+    return make_thumbnails(sample.features, mosaic, panels, count=_THUMBNAILS)
 
 
 def _style(label: Feature) -> str:

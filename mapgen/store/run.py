@@ -94,7 +94,7 @@ class MapRecord(BaseModel):
     area_km2: float = 0.0
     bounds: Bounds | None = None
     # By class, then "all", each status, "not_compared" for ground that the reference does not cover, and
-    # "low_confidence".
+    # "low_confidence" for those of low confidence that have not been reviewed.
     totals: dict[Kind, dict[str, Totals]] = {}
     # The name of the layer that each class was compared with.
     references: dict[Kind, str] = {}

@@ -45,6 +45,15 @@ def random_affine(
     return np.column_stack([linear, offset if resampled else offset.round()])
 
 
+def aligned_affine(
+    shape: tuple[int, int], crop_px: int, stride_px: int, random: Generator, *, around: NDArray[np.intp]
+) -> NDArray[np.float64]:
+    """A crop near a row and a column that only moves, by whole strides, so that a U-Net's answer stays."""
+    corner = around - crop_px / 2 + random.uniform(-1, 1, 2) * crop_px / 6
+    corner = np.clip(corner, 0, np.maximum(np.array(shape) - crop_px, 0))
+    return np.column_stack([np.eye(2), (corner[::-1] / stride_px).round() * stride_px])
+
+
 def warp(array: Bytes, affine: NDArray[np.float64], crop_px: int) -> Bytes:
     """A square crop of an (H, W, C) array. What lies outside the array is zero."""
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP

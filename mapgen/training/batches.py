@@ -19,7 +19,7 @@ from mapgen.model.heads import BUILDING, EDGE, orientation_matrix
 from mapgen.networks.dinov2 import FEATURE_STRIDE_PX
 from mapgen.networks.tensors import normalise
 from mapgen.training.arrays import ArrayFolder, Bytes, as_channels, with_fields
-from mapgen.training.augment import random_affine, relight, warp
+from mapgen.training.augment import aligned_affine, random_affine, relight, warp
 from mapgen.training.dataset import PatchDataset, Sample, weight_name
 from mapgen.training.variants import orient
 
@@ -97,9 +97,13 @@ class BatchLoader:
         size, targets = self._settings.crop_px, self._targets.read(sample.key)
         share = self._settings.building_crop_share
         around = _building_pixel(targets, random) if share and random.random() < share else None
-        affine = random_affine(
-            (targets.shape[0], targets.shape[1]), size, self._settings.augmentation, random, around=around
-        )
+        if sample.around:
+            around = np.array(sample.around)
+        shape = targets.shape[0], targets.shape[1]
+        if sample.as_mapped and around is not None:
+            affine = aligned_affine(shape, size, self._card.stride_px, random, around=around)
+        else:
+            affine = random_affine(shape, size, self._settings.augmentation, random, around=around)
         pixels = self._relit(warp(self._pixels.read(sample.key), affine, size), random)
         cropped = with_fields(warp(as_channels(targets), affine, size), targets.dtype)
         return Crop(pixels, self._turned(cropped, affine[:, :2]))
@@ -112,7 +116,10 @@ class BatchLoader:
         side = self._settings.crop_px // FEATURE_STRIDE_PX
         # Drawn from a wider range and clipped, so that the sides are seen nearly as often as the middle.
         slack = np.maximum(np.array(features.shape[:2]) - side, 0)
-        corner = random.integers(-(side // 4), slack + side // 4, endpoint=True).clip(0, slack)
+        lowest, highest = np.zeros_like(slack), slack
+        if sample.around:
+            lowest = highest = np.array(sample.around) // FEATURE_STRIDE_PX - side // 2
+        corner = random.integers(lowest - side // 4, highest + side // 4, endpoint=True).clip(0, slack)
 
         def cut(array: NDArray[Any], scale: int) -> NDArray[Any]:
             (top, left), size = corner * scale, side * scale

@@ -63,13 +63,10 @@ class LabelledPatches:
         return self.subsets[patch.subset].completeness(kind)
 
     def given(self, patch: Patch) -> dict[str, Label]:
-        """The labels on a patch by their keys, with roads as wide as a model should learn them."""
-        narrowest, widest = self.settings.min_road_width_m, self.settings.max_road_width_m
+        """The labels on a patch by their keys."""
         return {
-            key: replace(label, width_m=min(max(label.width_m, narrowest), widest))
-            if label.kind == "road"
-            else label
-            for key, label in _labels_near(self.labels, patch.window).items()
+            key: as_learned(label, self.settings)
+            for key, label in labels_near(self.labels, patch.window).items()
             if self.completeness(patch, label.kind) != "unknown"
         }
 
@@ -100,6 +97,12 @@ class LabelledPatches:
 def label_key(label: Feature) -> str:
     """OSM ids do not tell the parts of a multipolygon apart, and other layers may have none."""
     return hashlib.blake2b(label.geometry.wkb, digest_size=8).hexdigest()
+
+
+def as_learned(label: Label, settings: TrainingSettings) -> Label:
+    """A road as wide as a model should learn it."""
+    width_m = min(max(label.width_m, settings.min_road_width_m), settings.max_road_width_m)
+    return replace(label, width_m=width_m) if label.kind == "road" else label
 
 
 def for_each(name: str, items: Sequence[Item], work: Callable[[Item], None], strategy: Strategy) -> None:
@@ -184,7 +187,7 @@ def _read(patch: Patch, mosaic: Mosaic, labels: FeatureFile, pixels: ArrayFolder
     except SourceError as error:
         write_text(path, PatchStatistics(failure=str(error)).model_dump_json())
         return
-    valid, near = image[..., 3] > 0, list(_labels_near(labels, patch.window).values())
+    valid, near = image[..., 3] > 0, list(labels_near(labels, patch.window).values())
     shares = {
         kind: float(draw(required(near, kind), patch.window)[valid].sum()) / (255 * max(1, valid.sum()))
         for kind in KINDS
@@ -201,6 +204,6 @@ def _can_judge(subset: Subset, statistics: PatchStatistics) -> bool:
     )
 
 
-def _labels_near(labels: FeatureFile, window: Window) -> dict[str, Label]:
+def labels_near(labels: FeatureFile, window: Window) -> dict[str, Label]:
     features = labels.near(window.expand(round(_REACH_M / window.grid.resolution_m)).outline().bounds)
     return dict(zip(map(label_key, features), labels_in_metres(features, window), strict=True))

@@ -59,7 +59,9 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type if enabled else "cpu", torch.bfloat16, enabled=enabled)
 
 
-def segmentation_loss(outputs: Mapping[str, Tensor], batch: Batch, heads: Sequence[Head]) -> Tensor:
+def segmentation_loss(
+    outputs: Mapping[str, Tensor], batch: Batch, heads: Sequence[Head], *, dice_weight: float = 1.0
+) -> Tensor:
     """Cross-entropy and Dice for probabilities and squared error for directions, over known ground only."""
     masks, directions = [], []
     for head in heads:
@@ -67,7 +69,8 @@ def segmentation_loss(outputs: Mapping[str, Tensor], batch: Batch, heads: Sequen
         if head.activation == "sigmoid":
             probability = output.sigmoid() * weight
             dice = (2 * (probability * target).sum() + 1) / (probability.sum() + (target * weight).sum() + 1)
-            masks.append(functional.binary_cross_entropy_with_logits(output, target, weight) + 1 - dice)
+            entropy = functional.binary_cross_entropy_with_logits(output, target, weight)
+            masks.append(entropy + dice_weight * (1 - dice))
         else:
             # Walls have a direction only on and beside roofs. The mean of several is a short vector.
             weight = weight * torch.maximum(batch.targets[BUILDING.name], batch.targets[EDGE.name])

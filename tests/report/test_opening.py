@@ -51,6 +51,18 @@ def test_it_says_what_was_found_what_was_not_and_what_is_in_doubt(tmp_path):
     assert "accuracy has not been measured" in opening
 
 
+def test_it_says_what_a_review_changed(tmp_path):
+    found, out = village()[0], tmp_path / "out"
+    for house in found[:3]:
+        house.properties["confidence"] = 0.6
+    write_map(out, [flat_image(tmp_path / "scene.tif")], found)
+    mapgen.review(out, accept="b30_30", reject="b60_30")
+    opening = opening_of(out)
+    assert "This map has 2 buildings" in opening
+    assert "Of the buildings, it accepted 1, drew or reshaped 0, and rejected 1." in opening
+    assert "unsure of 1 building and 0 roads that nobody has reviewed" in opening
+
+
 def test_a_models_scores_and_faults_reach_the_report_and_outlast_the_model(tmp_path, measured):
     out = mapgen.predict(write_village(tmp_path / "village.tif"), model=measured, out=tmp_path / "out").folder
     (measured / ACCURACY_FILE).unlink()

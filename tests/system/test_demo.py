@@ -81,3 +81,4 @@ def test_the_demo_repairs_the_labels_and_maps_the_town(site, tmp_path):
     scores = evaluate_map(out, reference=town / "truth.geojson", imagery=[town / "town.tif"])
     assert scores.building_f1 > 0.85
     assert scores.road_f1 > 0.9
+    assert f"Against the true map,\n{scores.building_loose_precision:.0%} of these buildings" in page
