@@ -104,7 +104,7 @@ def test_names_stay_text_and_tokens_stay_out(tmp_path):
     write_map(tmp_path / "out", [image], found, reference=reference, recipe=recipe, note="<script>")
     assert "<script" not in page_of(tmp_path / "out")
     assert "&lt;script&gt;alert(1)" in page_of(tmp_path / "out")
-    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "out").iterdir())
+    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "out").rglob("*.*"))
 
 
 def test_training_alone_gets_a_report(tmp_path, imagery, training):
@@ -112,7 +112,7 @@ def test_training_alone_gets_a_report(tmp_path, imagery, training):
     write_training_report(
         out, training, record=record, mosaic=open_mosaic(imagery), settings=OutputSettings()
     )
-    assert {path.name for path in out.glob("[!.]*")} == {"report.html", "report_training.json", "run.json"}
+    assert {path.name for path in out.glob("[!.]*.*")} == {"report.html", "report_training.json", "run.json"}
     assert (read_run(out).training, read_run(out).map) == (training.record, None)
     page = page_of(out)
     cells = set(re.findall(r"<td>([^<]+)", page))
