@@ -64,9 +64,8 @@ def write_scene(chips: list[Path], path: Path) -> Path:
 
 
 @contextmanager
-def serve(chips: list[Path], model: Path | None, log: Path) -> Iterator[tuple[psutil.Process, str]]:
-    command = [sys.executable, "-m", "mapgen", "serve", "--port", "0", "--imagery", *map(str, chips)]
-    command += ["--model", str(model)] if model else []
+def serve(log: Path, *arguments: str | Path) -> Iterator[tuple[psutil.Process, str]]:
+    command = [sys.executable, "-m", "mapgen", "serve", "--port", "0", *map(str, arguments)]
     environment = os.environ | {"MAPGEN_CACHE_MB": str(CACHE_MB), "MAPGEN_TOKEN": "", "MAPGEN_TILE_TOKEN": ""}
     with log.open("wb") as file, subprocess.Popen(command, stderr=file, env=environment) as process:
         try:
@@ -179,9 +178,10 @@ def main() -> None:
         parser.error(f"{arguments.data} lacks california/train/mapped.")
     chips = random.Random(0).sample(every_chip, SERVED_CHIPS)
     places = [image.footprint for image in open_mosaic(chips).images]
+    model = ["--model", arguments.model] if arguments.model else []
     with (
         tempfile.TemporaryDirectory() as folder,
-        serve(chips, arguments.model, Path(folder) / "log") as (service, url),
+        serve(Path(folder) / "log", "--imagery", *chips, *model) as (service, url),
         connect(url) as client,
     ):
         scene = write_scene(chips, Path(folder) / "scene.tif")
