@@ -16,11 +16,12 @@ from mapgen.geo import KINDS, Feature, Kind
 from mapgen.geo.feature import GEOMETRY_TYPES
 from mapgen.geo.unpacking import unpacked
 from mapgen.geo.vectors import VectorLayer, open_layers, several_layers, split_spec
-from mapgen.reviewing.decisions import Decision, DecisionLog, Verdict, latest_by_feature
+from mapgen.reviewing.decisions import Decision, DecisionLog, Verdict
+from mapgen.reviewing.deletions import HOW_TO_REJECT, deleted_features
 from mapgen.reviewing.reviewed_map import ReviewedMap
 from mapgen.reviewing.working_copy import id_of, is_unconfirmed
 from mapgen.store.folder import MapFolder
-from mapgen.store.schema import PLURAL, UNCONFIRMED_LAYERS
+from mapgen.store.schema import MAP_FILES, PLURAL, UNCONFIRMED_LAYERS
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +33,6 @@ _MARKS: dict[str, Verdict | None] = {
 _OWN_ID = re.compile(r"[br]?[0-9a-f]{16}(-\d+)?")
 # About 10 cm. Saving a layer in another CRS or format moves its vertices by less.
 _SAME_DEG = 1e-6
-_BESIDE_DEG = 1e-5
-# A layer that lacks more features than this outside its own extent was clipped, not thinned out.
-_MAX_OUTSIDE, _MAX_OUTSIDE_SHARE = 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -57,11 +55,12 @@ def decisions_from_layer(spec: str | Path, reviewed: ReviewedMap, stored: MapFol
     if not rows:
         raise InputError(f"{spec} has no polygons or lines. Give a layer of buildings or roads.")
     saved = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(timespec="microseconds")
+    is_copy = path.name not in MAP_FILES or not path.parent.samefile(stored.path)
     return [
         decision
         for kind in KINDS
         if (own := [row for row in rows if row.kind == kind])
-        for decision in _LayerDiff(own, reviewed, saved).decisions(stored.delivered(kind))
+        for decision in _LayerDiff(own, reviewed, stored, saved=saved, is_copy=is_copy).decisions()
     ]
 
 
@@ -78,6 +77,8 @@ def _rows(layer: VectorLayer) -> Iterator[_Row]:
         mark = str(record.attributes.get("review", "")).strip().lower()
         if mark not in _MARKS:
             raise InputError(f"{where} has `{mark}` as its `review`. Use accepted, rejected or nothing.")
+        if name is not None and record.geometry.is_empty:  # or it would count as deleted
+            raise InputError(f"{where} has no shape that can be read. Give it one, or delete the row.")
         for part in shapely.get_parts(shapely.get_parts(shapely.force_2d(record.geometry))):
             for kind in KINDS:
                 if part.geom_type == GEOMETRY_TYPES[kind] and not part.is_empty:
@@ -89,27 +90,31 @@ def _is_same(one: Geometry, other: Geometry | None) -> bool:
 
 
 class _LayerDiff:
-    """The rows of one class against the map."""
+    """The rows of one class against the map. A copy may be older than the decisions that the map shows."""
 
-    def __init__(self, rows: Sequence[_Row], reviewed: ReviewedMap, saved: str) -> None:
-        self._rows, self._reviewed, self._saved = rows, reviewed, saved
-        self._latest = {decision.feature_id: decision for decision in latest_by_feature(reviewed.standing())}
+    def __init__(
+        self, rows: Sequence[_Row], reviewed: ReviewedMap, stored: MapFolder, *, saved: str, is_copy: bool
+    ) -> None:
+        self._rows, self._reviewed, self._stored, self._kind = rows, reviewed, stored, rows[0].kind
+        self._saved, self._is_copy = saved, is_copy
+        self._history: dict[str | None, list[Decision]] = {}
+        for decision in reviewed.standing():
+            self._history.setdefault(decision.feature_id, []).append(decision)
         self._superseded = reviewed.changes().removed
         self._untouched = 0
 
-    def decisions(self, delivered: Iterator[Feature]) -> list[Decision]:
+    def decisions(self) -> list[Decision]:
         by_id: dict[str | None, list[_Row]] = defaultdict(list)
-        for row in self._rows:
+        for row in self._rows_with_ids():
             by_id[row.id].append(row)
         made: list[Decision | None] = []
-        missing, statuses, present = [], set(), 0
-        for feature in delivered:
+        missing, present = [], []
+        for feature in self._stored.delivered(self._kind):
             if rows := by_id.pop(id_of(feature), None):
                 # Copying or splitting a feature in a GIS repeats its id.
                 rows.sort(key=lambda row: shapely.hausdorff_distance(row.geometry, feature.geometry))
                 made += [self._edit(rows[0], feature), *(self._addition(row) for row in rows[1:])]
-                statuses.add(feature.properties.get("osm_status"))
-                present += 1
+                present.append(feature)
             else:
                 missing.append(feature)
         strangers = [row for rows in by_id.values() for row in rows]
@@ -120,17 +125,30 @@ class _LayerDiff:
                 "left out. To add one, set its `review` to accepted.",
                 f"{stale:,}",
             )
-        # A layer of only the `new` features, say, lacks the others without rejecting them.
-        missing = [feature for feature in missing if feature.properties.get("osm_status") in statuses]
-        rejects = [self._reviewed.judge(feature, "rejected") for feature in self._deleted(missing, present)]
-        return [decision for decision in (*rejects, *made) if decision and not self._is_known(decision)]
+        rejects = [self._reviewed.judge(f, "rejected") for f in self._deleted(missing, present, strangers)]
+        return self._unknown([decision for decision in (*rejects, *made) if decision])
+
+    def _rows_with_ids(self) -> list[_Row]:
+        """A row that lost its id, as in an export without that field, is known by its shape."""
+        rows = list(self._rows)
+        nameless = [index for index, row in enumerate(rows) if not self._is_from_a_map(row)]
+        tree = shapely.STRtree([rows[index].geometry for index in nameless])
+        taken = {row.id for row in rows}
+        for feature in self._stored.delivered(self._kind) if nameless else ():
+            if id_of(feature) in taken or is_unconfirmed(feature) or feature.properties["review"] == "edited":
+                continue
+            for index in (nameless[hit] for hit in tree.query(feature.geometry)):
+                if _is_same(rows[index].geometry, feature.geometry):
+                    rows[index] = replace(rows[index], id=id_of(feature))
+        return rows
 
     def _edit(self, row: _Row, feature: Feature) -> Decision | None:
-        last = self._latest.get(id_of(feature))
         if row.mark == "rejected":
             return self._reviewed.judge(feature, "rejected")
         if not _is_same(row.geometry, feature.geometry):
-            predates_reshaping = last and _is_same(row.geometry, last.replaces)
+            predates_reshaping = any(
+                _is_same(row.geometry, d.replaces) for d in self._history.get(row.id, ())
+            )
             return None if predates_reshaping else self._redraw(row, feature)
         if row.mark == "accepted" and not feature.properties.get("review"):
             return self._reviewed.judge(feature, "accepted")
@@ -156,46 +174,60 @@ class _LayerDiff:
             raise InputError(f"{row.where}: {error}") from error
 
     def _is_from_a_map(self, row: _Row) -> bool:
-        return row.id in self._latest or row.id in self._superseded or bool(_OWN_ID.fullmatch(row.id or ""))
+        return self._was_decided(row) or bool(_OWN_ID.fullmatch(row.id or ""))
 
-    def _is_known(self, decision: Decision) -> bool:
-        last = self._latest.get(decision.feature_id)
-        if last is None or not _is_same(decision.geometry, last.geometry):
-            return False
-        return (last.verdict == "rejected") == (decision.verdict == "rejected")
+    def _was_decided(self, row: _Row) -> bool:
+        return row.id in self._history or row.id in self._superseded
 
-    def _deleted(self, missing: list[Feature], present: int) -> list[Feature]:
-        """Which of the features that the layer lacks were deleted from it, if it is a copy of the map."""
+    def _unknown(self, decisions: list[Decision]) -> list[Decision]:
+        """Those that are not yet recorded."""
+        unknown, overruled = [], 0
+        for decision in decisions:
+            repeats = [_says_the_same(decision, own) for own in self._history.get(decision.feature_id, ())]
+            if not any(repeats if self._is_copy else repeats[-1:]):
+                unknown.append(decision)
+            elif not repeats[-1]:
+                overruled += 1
+        if overruled:
+            log.warning(
+                "%s of the layer's decisions were recorded before and overruled since, so the later ones "
+                "hold. To change one, use --accept, --reject or --undo.",
+                f"{overruled:,}",
+            )
+        return unknown
+
+    def _deleted(
+        self, missing: list[Feature], present: list[Feature], strangers: list[_Row]
+    ) -> list[Feature]:
         if not self._untouched:  # it lists decisions, and nothing else
             return []
-        shapes = [row.geometry for row in self._rows]
-        tree, extent = shapely.STRtree(shapes), shapely.box(*shapely.total_bounds(shapes))
-        missing = [f for f in missing if not self._postdates_layer(f) and not _is_covered(f, tree)]
-        inside = [feature for feature in missing if extent.intersects(feature.geometry)]
-        if len(missing) - len(inside) > max(_MAX_OUTSIDE, _MAX_OUTSIDE_SHARE * present):
-            missing = inside
-        name = PLURAL[self._rows[0].kind]
-        if len(missing) > present:
-            log.warning(
-                "The layer lacks most of the map's %s, so it is read as a selection, and none that it lacks "
-                "is rejected. To reject a feature, keep it and set its `review` to rejected.",
-                name,
-            )
-            return []
-        if missing:
-            log.info("The layer lacks %s of the %s, which count as rejected.", f"{len(missing):,}", name)
-        return missing
+        missing = [feature for feature in missing if not self._postdates_layer(feature)]
+        deleted = deleted_features(missing, present, [row.geometry for row in self._rows])
+        if deleted and self._is_copy:
+            deleted = self._once_in_copy(deleted, strangers)
+        if deleted:
+            count, name = f"{len(deleted):,}", PLURAL[self._kind]
+            log.info("The layer lacks %s of the %s, which count as rejected.", count, name)
+        return deleted
 
     def _postdates_layer(self, feature: Feature) -> bool:
-        last = self._latest.get(id_of(feature))
-        return last is not None and last.time > self._saved
+        return any(decision.time > self._saved for decision in self._history.get(id_of(feature), ()))
+
+    def _once_in_copy(self, lacking: list[Feature], strangers: list[_Row]) -> list[Feature]:
+        """Without those that may have come into the map after the copy was made."""
+        if any(self._is_from_a_map(row) and not self._was_decided(row) for row in strangers):
+            cause, sure = "it is a copy of an earlier map", []
+        else:
+            stored = self._stored.search(self._kind, ids=[id_of(feature) for feature in lacking])
+            found = {id_of(feature) for feature in stored if not is_unconfirmed(feature)}
+            cause = "decisions added them, perhaps after the copy was made"
+            sure = [f for f in lacking if id_of(f) in found or not f.properties["review"]]
+        if kept := len(lacking) - len(sure):
+            message = "The layer lacks %s of the %s, which stay because %s. %s"
+            log.warning(message, f"{kept:,}", PLURAL[self._kind], cause, HOW_TO_REJECT)
+        return sure
 
 
-def _is_covered(feature: Feature, rows: shapely.STRtree) -> bool:
-    """Whether the layer has it under another id, as when a decision split it."""
-    if is_unconfirmed(feature):
-        return False
-    beside = rows.geometries[rows.query(feature.geometry, "dwithin", distance=_BESIDE_DEG)]
-    shared = shapely.make_valid(feature.geometry) & shapely.union_all(shapely.buffer(beside, _BESIDE_DEG))
-    measure = shapely.area if feature.kind == "building" else shapely.length
-    return bool(measure(shared) >= 0.9 * measure(feature.geometry))
+def _says_the_same(one: Decision, other: Decision) -> bool:
+    is_alike = (one.verdict == "rejected") == (other.verdict == "rejected")
+    return is_alike and _is_same(one.geometry, other.geometry)

@@ -1,6 +1,8 @@
 import shutil
+from itertools import pairwise
 
 import geopandas
+import networkx
 import pandas
 import pytest
 import shapely
@@ -128,3 +130,74 @@ def test_an_unknown_mark_is_named_and_nothing_is_recorded(out, tmp_path):
     with pytest.raises(InputError, match="`maybe` as its `review`"):
         mapgen.review(out, source=tmp_path / "mine.gpkg")
     assert not (out / "review.gpkg").exists()
+
+
+def test_a_copy_that_is_saved_later_keeps_what_was_drawn_meanwhile(out, tmp_path, caplog):
+    copy = layer(out).drop("b120_30")
+    drawn = ReviewedMap(out).draw(lonlat(shapely.box(33, 30, 43, 40)))
+    mapgen.review(out)
+    copy.to_file(tmp_path / "copy.gpkg", index=False)
+    assert mapgen.review(out, source=tmp_path / "copy.gpkg").recorded == 1
+    assert drawn.feature_id in delivered(out)
+    assert "set its `review` to rejected" in caplog.text
+
+    layer(out).drop(drawn.feature_id).to_file(out / "map.gpkg", layer="buildings", index=False)
+    mapgen.review(out, source=out / "map.gpkg")
+    assert drawn.feature_id not in delivered(out)
+
+
+def test_a_copy_does_not_bring_back_what_was_decided_twice(out, tmp_path, caplog):
+    mapgen.review(out, accept="b20_30")
+    copy = with_drawn(layer(out), shapely.box(100, 200, 110, 210))
+    copy.to_file(tmp_path / "copy.gpkg", index=False)
+    mapgen.review(out, source=tmp_path / "copy.gpkg")
+    reviewed = ReviewedMap(out)
+    reviewed.reject(["b20_30", reviewed.standing()[-1].feature_id])
+    for south in (50, 60):
+        reviewed.reshape("b70_30", lonlat(shapely.box(70, 30, 82, south)))
+    mapgen.review(out)
+    assert mapgen.review(out, source=tmp_path / "copy.gpkg").recorded == 0
+    assert "overruled" in caplog.text
+
+
+def test_a_reshaped_road_keeps_its_side_street_when_the_layer_is_given_again(remap, tmp_path):
+    stops = [(10, 100), (100, 100), (200, 100), (290, 100)]
+    roads = [road(*ends) for ends in pairwise(stops)] + [road((100, 100), (100, 200))]
+    out = remap(roads)
+    table = layer(out, "roads")
+    table.loc[roads[0].properties["id"], "geometry"] = lonlat(shapely.LineString([(10, 85), (150, 85)]))
+    table.to_file(tmp_path / "r.gpkg", index=False)
+    assert [mapgen.review(out, source=tmp_path / "r.gpkg").recorded for _ in range(2)] == [1, 0]
+    assert networkx.is_connected(road_graph(out))
+
+
+def test_a_copy_of_an_earlier_map_rejects_nothing_that_was_found_since(out, tmp_path, caplog):
+    table = layer(out).drop("b120_30")
+    table.loc["b70_30", "id"] = f"b{1:016x}"
+    table.to_file(tmp_path / "old.gpkg", index=False)
+    assert mapgen.review(out, source=tmp_path / "old.gpkg").recorded == 0
+    assert "earlier map" in caplog.text
+
+
+def test_a_pasted_unconfirmed_feature_does_not_reject_the_others(remap, tmp_path):
+    out = remap(STREET, reference=[outline(f"way/{number}", 20 + 25 * number, 200) for number in range(4)])
+    pasted = layer(out, "unconfirmed_buildings").iloc[:1].assign(review="accepted")
+    pandas.concat([layer(out), pasted]).to_file(tmp_path / "mine.gpkg", index=False)
+    mapgen.review(out, source=tmp_path / "mine.gpkg")
+    assert [verdict for verdict, _ in verdicts(out)] == ["accepted"]
+
+
+def test_features_that_lost_their_ids_are_known_by_their_shapes(out, tmp_path):
+    table = layer(out).drop("b120_30")
+    table["review"] = table["id"].map({"b20_30": "accepted"})
+    table[["review", "geometry"]].to_file(tmp_path / "mine.gpkg", index=False)
+    mapgen.review(out, source=tmp_path / "mine.gpkg")
+    assert verdicts(out) == [("accepted", "b20_30"), ("rejected", "b120_30")]
+
+
+def test_a_row_that_lost_its_shape_is_named_and_not_rejected(out, tmp_path):
+    table = layer(out)
+    table.loc["b70_30", "geometry"] = None
+    table.to_file(tmp_path / "mine.geojson", index=False)
+    with pytest.raises(InputError, match=r"Feature \d of .* has no shape"):
+        mapgen.review(out, source=tmp_path / "mine.geojson")
