@@ -51,6 +51,15 @@ def test_it_says_what_was_found_what_was_not_and_what_is_in_doubt(tmp_path):
     assert "accuracy has not been measured" in opening
 
 
+def test_it_says_so_when_nothing_was_missed(tmp_path):
+    found, reference = village()
+    confirmed = [reference[index] for index in (0, 1, 3)]
+    write_map(tmp_path / "out", [flat_image(tmp_path / "scene.tif")], found, reference=confirmed)
+    opening = opening_of(tmp_path / "out")
+    assert "All of the buildings in OpenStreetMap were found." in opening
+    assert "All of the roads in OpenStreetMap were found." in opening
+
+
 def test_it_says_what_a_review_changed(tmp_path):
     found, out = village()[0], tmp_path / "out"
     for house in found[:3]:
