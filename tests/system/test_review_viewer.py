@@ -152,6 +152,11 @@ def test_an_outdated_decision_is_flagged_and_made_again_on_a_phone(page, client,
         page.wait_for("subject", "accepted on an older flight")
         page.settle()
         assert page.on_screen("review-bar")
+        scale, credit = (
+            page.browser.find_element("class name", f"leaflet-control-{name}").rect
+            for name in ("scale", "attribution")
+        )
+        assert scale["y"] + scale["height"] <= credit["y"]
         with page.offline():
             button(page, "accept").click()
             page.wait_for("error", "cannot be reached")
