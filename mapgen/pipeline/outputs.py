@@ -22,6 +22,7 @@ from mapgen.qgis.styles import write_styles
 from mapgen.report.figures import TrainingFigures, read_training_figures
 from mapgen.report.overview import cluster_extents
 from mapgen.report.page import MapPictures, draw_map, write_report
+from mapgen.report.reference_panels import ReferencePanels
 from mapgen.report.summary import TrainingSummary
 from mapgen.report.training import draw_training
 from mapgen.store.coverage import Coverage
@@ -87,13 +88,25 @@ def rewrite_outputs(
     record: RunRecord,
     mosaic: Mosaic | None,
     settings: OutputSettings,
+    reference_panels: ReferencePanels | None = None,
 ) -> RunRecord:
-    """Write a folder's own map again, for a comparison or decisions. Its imagery is only for the pictures."""
+    """Write a folder's own map again, for a comparison or decisions. Its imagery is only for the pictures.
+
+    `reference_panels` stand in for a reference that the comparison no longer has.
+    """
     record = record.model_copy(deep=True)
     record.map = record.map or MapRecord()
     with staged(out, MAP_FILES) as folder:
         pictures = _write_map(
-            folder, found, comparison, coverage, out=out, record=record.map, mosaic=mosaic, settings=settings
+            folder,
+            found,
+            comparison,
+            coverage,
+            out=out,
+            record=record.map,
+            mosaic=mosaic,
+            settings=settings,
+            reference_panels=reference_panels,
         )
         figures = read_training_figures(out, record.training) if record.training else None
         return _write_report_and_record(folder, record, settings, pictures=pictures, figures=figures)
@@ -137,6 +150,7 @@ def _write_map(
     record: MapRecord,
     mosaic: Mosaic | None,
     settings: OutputSettings,
+    reference_panels: ReferencePanels | None = None,
 ) -> MapPictures:
     """Write the layers and the project, put their totals in `record`, and draw them for the report."""
     delivered = apply_review(out, found, comparison, coverage, staging=folder)
@@ -164,6 +178,7 @@ def _write_map(
         extents=extents,
         sample=statistics.sample.features,
         mosaic=mosaic,
+        reference_panels=reference_panels,
     )
 
 
@@ -180,6 +195,8 @@ def _write_report_and_record(
     _write_record(folder, record)
     if figures:
         figures.write(folder)
+    if pictures and pictures.reference_panels:
+        pictures.reference_panels.write(folder)
     files = [path.name for path in folder.iterdir()]
     files += ["labels", "model"] if record.training else []
     write_report(folder / REPORT_FILE, record, settings, pictures=pictures, training=figures, files=files)

@@ -13,6 +13,7 @@ from mapgen.geo import KINDS, Kind
 from mapgen.geo.vectors import split_spec
 from mapgen.pipeline.finished import open_finished
 from mapgen.pipeline.outputs import rewrite_outputs
+from mapgen.report.reference_panels import read_reference_panels
 from mapgen.reviewing.decisions import Decision
 from mapgen.reviewing.edited_layer import decisions_from_layer
 from mapgen.reviewing.reviewed_map import ReviewedMap
@@ -101,6 +102,7 @@ def deliver(folder: Path, *, from_geojson: bool = False) -> ReviewResult:
             record=finished.record,
             mosaic=finished.imagery,
             settings=finished.outputs,
+            reference_panels=read_reference_panels(folder) if compared else None,
         )
     return ReviewResult(folder, folder / REPORT_FILE, cast(MapRecord, record.map))
 

@@ -13,7 +13,8 @@ from mapgen.geo import Bounds, Feature
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.report.figures import TrainingFigures
 from mapgen.report.overview import OverviewMap, StyledGeometry, draw_overviews
-from mapgen.report.thumbnails import Overlay, Thumbnail, make_thumbnails
+from mapgen.report.reference_panels import ReferencePanels, draw_reference_panels
+from mapgen.report.thumbnails import Overlay, Thumbnail, choose_windows, draw_panel, make_thumbnail
 from mapgen.store.coverage import Coverage, CoverageStatus
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import LOW_CONFIDENCE, RunRecord
@@ -30,6 +31,7 @@ class MapPictures:
     shows_features: bool
     gaps: set[CoverageStatus]  # the statuses of ground that is not mapped
     reference_name: str | None
+    reference_panels: ReferencePanels | None
 
 
 def draw_map(
@@ -40,25 +42,27 @@ def draw_map(
     extents: Sequence[Bounds],
     sample: Sequence[FeatureLike],
     mosaic: Mosaic | None,
+    reference_panels: ReferencePanels | None = None,
 ) -> MapPictures:
+    """With the `reference_panels` of an earlier report, the close-ups show its places again."""
     features = comparison.features if comparison else found
     name = None if comparison is None else "OpenStreetMap" if comparison.is_osm else "the reference"
-    panels: dict[str, list[Overlay]] = {"Imagery": []}
     ours: list[Overlay] = [(features, _style)]
-    if comparison and comparison.reference.count():  # a review rewrites the report without its reference
-        panels["OpenStreetMap" if comparison.is_osm else "Reference"] = [
-            (comparison.reference, lambda _: "reference")
-        ]
     if comparison:
         ours.append((comparison.unconfirmed, lambda _: "unconfirmed"))
-    thumbnails = make_thumbnails(sample, mosaic, panels | {"This map": ours}, count=_THUMBNAILS)
+    windows = [] if reference_panels else choose_windows(sample, mosaic, count=_THUMBNAILS)
+    reference_panels = reference_panels or draw_reference_panels(comparison, windows)
+    theirs = reference_panels.by_window() if reference_panels else {window: {} for window in windows}
+    thumbnails = [
+        make_thumbnail(window, mosaic, {"Imagery": {}, **panel, "This map": draw_panel(window, ours)})
+        for window, panel in theirs.items()
+    ]
 
     shows_features = features.count() <= _MAX_DRAWN
     items = _overview_geometries(coverage, features if shows_features else None)
     overviews = draw_overviews(extents, items, width_px=1600 if len(extents) == 1 else 720)
-    return MapPictures(
-        thumbnails, overviews, shows_features, {p.status for p in coverage.read()} - {"mapped"}, name
-    )
+    gaps = {p.status for p in coverage.read()} - {"mapped"}
+    return MapPictures(thumbnails, overviews, shows_features, gaps, name, reference_panels)
 
 
 def write_report(

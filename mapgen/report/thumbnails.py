@@ -55,13 +55,20 @@ def make_thumbnails(
     *,
     count: int,
 ) -> list[Thumbnail]:
-    """Thumbnails of the places where the sample is dense, as far from each other as can be."""
+    return [
+        make_thumbnail(window, mosaic, {title: draw_panel(window, own) for title, own in panels.items()})
+        for window in choose_windows(sample, mosaic, count=count)
+    ]
+
+
+def choose_windows(sample: Sequence[FeatureLike], mosaic: Mosaic | None, *, count: int) -> list[Window]:
+    """The places where the sample is dense, as far from each other as can be."""
     windows: list[Window] = []
     for longitude, latitude in _dense_places(sample, 3 * count):
         window = _window_at(longitude, latitude, mosaic)
         if len(windows) < count and not any(_overlaps(window, other) for other in windows):
             windows.append(window)
-    return [_thumbnail(window, mosaic, panels) for window in windows]
+    return windows
 
 
 def _dense_places(sample: Sequence[FeatureLike], count: int) -> list[list[float]]:
@@ -96,7 +103,7 @@ def _overlaps(window: Window, other: Window) -> bool:
     return shared is not None and 4 * shared.width * shared.height > window.width * window.height
 
 
-def _thumbnail(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Sequence[Overlay]]) -> Thumbnail:
+def make_thumbnail(window: Window, mosaic: Mosaic | None, panels: dict[str, dict[str, str]]) -> Thumbnail:
     outline = window.outline()
     caption = f"{place_name(*outline.centroid.coords[0])} · {window.width * _RESOLUTION_M:.0f} m across"
     image = None
@@ -111,15 +118,16 @@ def _thumbnail(window: Window, mosaic: Mosaic | None, panels: Mapping[str, Seque
         shown = mosaic.images[np.bincount(pixels.source[pixels.valid]).argmax()]
         name = os.fsencode(shown.id).decode(errors="replace")  # JSON cannot hold a name that is not UTF-8
         caption += f" · {name}" + (f" · {shown.date}" if shown.date else "")
+    return Thumbnail(caption, image, window.width, window.height, panels)
 
-    drawn = {}
-    for title, overlays in panels.items():
-        paths: dict[str, str] = defaultdict(str)
-        for file, style in overlays:
-            for feature in file.near(outline.bounds):
-                paths[f"{feature.kind} {style(feature)}"] += _path(feature, window)
-        drawn[title] = dict(paths)
-    return Thumbnail(caption, image, window.width, window.height, drawn)
+
+def draw_panel(window: Window, overlays: Sequence[Overlay]) -> dict[str, str]:
+    """By style, the path in SVG."""
+    paths: dict[str, str] = defaultdict(str)
+    for file, style in overlays:
+        for feature in file.near(window.outline().bounds):
+            paths[f"{feature.kind} {style(feature)}"] += _path(feature, window)
+    return dict(paths)
 
 
 def _path(feature: Feature, window: Window) -> str:

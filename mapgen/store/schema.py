@@ -48,6 +48,7 @@ PROJECT_FILE = "map.qgz"
 REPORT_FILE = "report.html"
 RUN_FILE = "run.json"
 TRAINING_FIGURES_FILE = "report_training.json"
+REFERENCE_PANELS_FILE = "report_reference.json"
 # A glob. Not .vrt, or a later search of the folder would take these files for imagery.
 BASEMAP_FILES = "basemap_[0-9]*.xml"
 LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
@@ -64,6 +65,7 @@ MAP_FILES = (
     GEOPACKAGE_FILE,
     PROJECT_FILE,
     TRAINING_FIGURES_FILE,
+    REFERENCE_PANELS_FILE,
     REPORT_FILE,
     RUN_FILE,
 )

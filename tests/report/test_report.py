@@ -15,6 +15,7 @@ from mapgen.geo import Feature
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.pipeline.compare import compare_map
 from mapgen.pipeline.outputs import write_training_report
+from mapgen.pipeline.review import review_map
 from mapgen.report.overview import cluster_extents
 from mapgen.report.summary import TrainingSummary
 from mapgen.store.features import FeatureFile
@@ -85,6 +86,20 @@ def test_imagery_osm_and_the_map_stand_side_by_side(tmp_path, imagery):
     assert styles >= {"building reference", "building found", "building new", "road found", "road new"}
     assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
     assert "incomplete" not in page
+
+
+def test_the_reference_stays_in_the_close_ups_through_reviews(tmp_path, imagery):
+    out, (found, reference) = tmp_path / "out", village()
+    write_map(out, imagery, found, reference=reference)
+    pattern = r'class="tag">[^<]+|<path class="\w+ reference"[^>]+'
+    before = re.findall(pattern, page_of(out))
+    for name in ("b30_30", "b90_30"):
+        review_map(out, reject=name)
+        assert re.findall(pattern, page_of(out)) == before
+
+    (out / "report_reference.json").unlink()
+    review_map(out)
+    assert re.findall(r'class="tag">([^<]+)', page_of(out))[:2] == ["Imagery", "This map"]
 
 
 def test_a_failed_cell_is_drawn_and_listed(tmp_path, imagery):
