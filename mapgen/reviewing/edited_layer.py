@@ -33,6 +33,8 @@ _MARKS: dict[str, Verdict | None] = {
 _OWN_ID = re.compile(r"[br]?[0-9a-f]{16}(-\d+)?")
 # About 10 cm. Saving a layer in another CRS or format moves its vertices by less.
 _SAME_DEG = 1e-6
+# Another datum, or five decimals, moves every vertex by less than about 3 m.
+_DRIFT_DEG, _MIN_DRIFTED = 3e-5, 5
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,14 @@ def _is_same(one: Geometry, other: Geometry | None) -> bool:
     return other is not None and bool(shapely.hausdorff_distance(one, other) < _SAME_DEG)
 
 
+def _has_drifted(one: Geometry, other: Geometry) -> bool:
+    ours, theirs = shapely.get_coordinates(one), shapely.get_coordinates(other)
+    if ours.shape != theirs.shape:
+        return False
+    moves = shapely.distance(shapely.points(ours), shapely.multipoints(theirs))
+    return bool(moves.max() < _DRIFT_DEG and (moves >= _SAME_DEG).mean() > 0.75)
+
+
 class _LayerDiff:
     """The rows of one class against the map. A copy may be older than the decisions that the map shows."""
 
@@ -108,15 +118,22 @@ class _LayerDiff:
         for row in self._rows_with_ids():
             by_id[row.id].append(row)
         made: list[Decision | None] = []
-        missing, present = [], []
+        missing, present, drifted = [], [], 0
         for feature in self._stored.delivered(self._kind):
             if rows := by_id.pop(id_of(feature), None):
                 # Copying or splitting a feature in a GIS repeats its id.
                 rows.sort(key=lambda row: shapely.hausdorff_distance(row.geometry, feature.geometry))
                 made += [self._edit(rows[0], feature), *(self._addition(row) for row in rows[1:])]
                 present.append(feature)
+                drifted += not rows[0].mark and _has_drifted(rows[0].geometry, feature.geometry)
             else:
                 missing.append(feature)
+        if drifted >= max(_MIN_DRIFTED, len(present) / 2):
+            raise InputError(
+                f"{drifted:,} of the layer's {PLURAL[self._kind]} have moved a little as a whole, as after "
+                "saving in another datum or with few decimals. Save it in the map's CRS with 7 decimals or "
+                "more. If you did move them, set their `review` to accepted."
+            )
         strangers = [row for rows in by_id.values() for row in rows]
         made += map(self._stranger, strangers)
         if stale := sum(self._is_from_a_map(row) and not row.mark for row in strangers):

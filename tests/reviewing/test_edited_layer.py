@@ -201,3 +201,15 @@ def test_a_row_that_lost_its_shape_is_named_and_not_rejected(out, tmp_path):
     table.to_file(tmp_path / "mine.geojson", index=False)
     with pytest.raises(InputError, match=r"Feature \d of .* has no shape"):
         mapgen.review(out, source=tmp_path / "mine.geojson")
+
+
+@pytest.mark.parametrize("move", [lambda xy: xy.round(5), lambda xy: xy + 1e-5], ids=["rounded", "datum"])
+def test_a_layer_that_drifted_as_a_whole_is_refused_unless_it_is_marked(out, tmp_path, move):
+    table, path = layer(out), tmp_path / "mine.gpkg"
+    table["geometry"] = shapely.transform(table.geometry.values, move)
+    table.to_file(path, index=False)
+    with pytest.raises(InputError, match="another datum or with few decimals"):
+        mapgen.review(out, source=path)
+    assert not verdicts(out)
+    table.assign(review="accepted").to_file(path, index=False)
+    assert mapgen.review(out, source=path).recorded == len(STREET)
