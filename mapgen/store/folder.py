@@ -69,7 +69,8 @@ class MapFolder:
 
     def search(self, kind: Kind, *, bounds: Bounds | None = None, ids: Sequence[str] = ()) -> list[Feature]:
         """Found and unconfirmed features before any decision, in some bounds or else by id."""
-        quoted = ["'" + name.replace("'", "''") + "'" for name in ids]
+        # No id holds a control character, and GDAL would end the query at a NUL.
+        quoted = ["'" + name.replace("'", "''") + "'" for name in ids if name.isprintable()]
         batches = (quoted[first : first + _IDS_IN_QUERY] for first in range(0, len(quoted), _IDS_IN_QUERY))
         queries = (
             [_Query(bbox=bounds)] if bounds else [_Query(where=f"id IN ({','.join(b)})") for b in batches]

@@ -94,6 +94,7 @@ def test_a_bad_request_names_its_cause_and_stores_nothing(client, out):
     bow_tie = {"type": "Polygon", "coordinates": [[SHED["coordinates"][0][i] for i in (0, 2, 1, 3, 0)]]}
     for verb, body, status, cause in (
         ("accept", {"ids": [good, "x' OR 1"]}, 404, "no feature with the id `x' OR 1`"),
+        ("accept", {"ids": [good, "x\0"]}, 404, "no feature with the id"),
         ("accept", {"id": good}, 422, "ids: Field required"),
         ("accept", {"ids": ["x" * 10**6]}, 413, "over 1 MB"),
         ("undo", {"ids": [good]}, 404, "no decision to undo"),

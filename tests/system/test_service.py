@@ -1,6 +1,7 @@
 """`mapgen serve` as a process, with real clients."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,11 +19,11 @@ from tests.support.qgis_runner import run_in_qgis
 from tests.support.service import HOUSES, client_of, map_town, serve_command, to_lonlat, wait_until
 
 TOKENS = {"MAPGEN_TOKEN": "full-secret", "MAPGEN_TILE_TOKEN": "tile-secret"}
-# The schema cannot say that the bytes must be a GeoTIFF.
+# The schema cannot say that bytes must be a GeoTIFF, a shape valid, or a place in a queue one that was given.
 SCHEMATHESIS_SETTINGS = """
 [[operations]]
-include-path = "/v1/predict"
-checks.positive_data_acceptance.expected-statuses = ["200", "422"]
+include-path = ["/v1/predict", "/v1/review/draw", "/v1/review/reshape", "/v1/review/queues/{name}"]
+checks.positive_data_acceptance.expected-statuses = ["200", "404", "422"]
 """
 DRAW_LAYERS = """
     def source(url, min_zoom):
@@ -56,16 +57,19 @@ def served(town, tmp_path_factory):
         yield url, log
 
 
-def test_the_service_keeps_to_its_openapi_document(served, tmp_path):
-    url, log = served
+def test_the_service_keeps_to_its_openapi_document(town, tmp_path):
+    log, out = tmp_path / "log", shutil.copytree(town.out, tmp_path / "out")
     (tmp_path / "schemathesis.toml").write_text(SCHEMATHESIS_SETTINGS)
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json", "--checks=all"]
-    command += ["--max-examples=20", "--seed=7", "--header=Authorization: Bearer full-secret"]
-    # The service has no state, and that phase would fetch the TileJSON's templates without filling them in.
-    command += ["--phases=coverage,fuzzing"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    arguments = out, "--review", "--imagery", town.image, "--model", town.model
+    with serve_command(log, *arguments, **TOKENS) as (_, url):
+        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json"]
+        command += ["--checks=all", "--max-examples=20", "--seed=7"]
+        command += ["--header=Authorization: Bearer full-secret"]
+        # The stateful phase would fetch the TileJSON's templates without filling them in.
+        command += ["--phases=coverage,fuzzing"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout
-    assert "Tested: 9" in done.stdout
+    assert "Tested: 17" in done.stdout
     assert "Traceback" not in log.read_text()
 
 
