@@ -1,3 +1,4 @@
+import logging
 import os
 import platform
 import sys
@@ -7,6 +8,14 @@ import pytest
 # Parallel tests share the cores. Threads of torch that spin on a busy core would slow all of them.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def library_logging():
+    """A command that ran in this process leaves its log level and handler behind."""
+    log = logging.getLogger("mapgen")
+    log.setLevel(logging.NOTSET)
+    log.handlers.clear()
 
 
 def pytest_collection_modifyitems(config, items):
@@ -29,4 +38,6 @@ def pytest_runtest_makereport(item):
     if report.skipped and not item.get_closest_marker("gpu"):
         report.outcome = "failed"
         report.longrepr = f"Only tests marked gpu may skip: {report.longrepr}"
+    # A parallel run crashes on a log that holds a file name which is not UTF-8.
+    report.sections = [(name, text.encode(errors="replace").decode()) for name, text in report.sections]
     return report
