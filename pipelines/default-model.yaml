@@ -17,7 +17,7 @@ training:
   hard_example_mining: true
   building_crop_share: 0.5
   rounds: 1
-  steps: 16000
+  steps: 20000
   crop_px: 160
   # Fine-tuning uses 0.3 of it.
   learning_rate: 0.03

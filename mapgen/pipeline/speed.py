@@ -18,7 +18,7 @@ from mapgen.model.folder import load_model
 from mapgen.store.files import fingerprint, write_text
 
 # Mapping a megapixel with the default network takes as long as this much float32 matrix multiplication.
-_GFLOP_PER_MEGAPIXEL = 75.0
+_GFLOP_PER_MEGAPIXEL = 110.0
 _VIEWS = {"fast": 1, "best": 8}
 # CPU time for reading, vectors and outputs, as a share of the default network's.
 _OTHER_WORK = 0.25
