@@ -22,7 +22,11 @@ TOKENS = {"MAPGEN_TOKEN": "full-secret", "MAPGEN_TILE_TOKEN": "tile-secret"}
 # The schema cannot say that bytes must be a GeoTIFF, a shape valid, or a place in a queue one that was given.
 SCHEMATHESIS_SETTINGS = """
 [[operations]]
-include-path = ["/v1/predict", "/v1/review/draw", "/v1/review/reshape", "/v1/review/queues/{name}"]
+include-path = "/v1/predict"
+checks.positive_data_acceptance.expected-statuses = ["200", "422"]
+
+[[operations]]
+include-path = ["/v1/review/draw", "/v1/review/reshape", "/v1/review/queues/{name}"]
 checks.positive_data_acceptance.expected-statuses = ["200", "404", "422"]
 """
 DRAW_LAYERS = """
