@@ -5,8 +5,8 @@ from itertools import chain
 from pathlib import Path
 
 from mapgen.config.outputs import OutputSettings
-from mapgen.export import tables
 from mapgen.export.geojson import write_geojson
+from mapgen.export.geopackage import add_to_geopackage
 from mapgen.export.layers import OutputLayer
 from mapgen.export.statistics import MapStatistics
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, UNCONFIRMED_LAYERS
@@ -16,8 +16,10 @@ def write_layers(folder: Path, layers: Mapping[str, OutputLayer], settings: Outp
     """Write the layers in every format that the settings ask for, and count the features on the way."""
     statistics = _write_geojson_files(folder, layers)
     for layer in layers.values():
-        tables.add_to_geopackage(folder / GEOPACKAGE_FILE, layer)
-    for name in PLURAL.values():
+        add_to_geopackage(folder / GEOPACKAGE_FILE, layer)
+    for name in PLURAL.values() if settings.formats else ():
+        from mapgen.export import tables  # loads Arrow and a second GDAL
+
         if "geoparquet" in settings.formats:
             tables.write_geoparquet(folder / f"{name}.parquet", layers[name])
         if "flatgeobuf" in settings.formats:

@@ -1,42 +1,21 @@
-"""Layers as GeoPackage, FlatGeobuf and GeoParquet, each written as a stream of Arrow batches."""
+"""Layers as FlatGeobuf and GeoParquet, each written as a stream of Arrow batches."""
 
 import json
-import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Iterator
 from pathlib import Path
 
 import pyarrow as pa
 import pyogrio
 import shapely
 
-from mapgen.errors import OutputError
 from mapgen.export.geojson import normalised_batches
+from mapgen.export.geopackage import add_to_geopackage as add_to_geopackage
+from mapgen.export.geopackage import unwritable
 from mapgen.export.layers import OutputLayer
 from mapgen.geo import LONLAT
-from mapgen.store.schema import GEOPACKAGE_OPTIONS
 
 _TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32(), bool: pa.bool_()}
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-
-
-def add_to_geopackage(path: Path, layer: OutputLayer) -> None:
-    _write_with_gdal(path, layer, "GPKG", GEOPACKAGE_OPTIONS)
-    # A reviewer's decision names its feature by id, and the review queues go by the other two.
-    for field in sorted(layer.fields.keys() & {"id", "confidence", "osm_status"}):
-        try:
-            with closing(sqlite3.connect(path)) as database:
-                database.execute(f"CREATE INDEX {layer.name}_{field} ON {layer.name} ({field})")
-        except sqlite3.Error as error:
-            raise _unwritable(path, error) from error
-
-
-def add_table_to_geopackage(path: Path, name: str, rows: Sequence[Mapping[str, object]]) -> None:
-    """Add a table that has no geometry."""
-    try:
-        pyogrio.write_arrow(pa.Table.from_pylist(rows), path, layer=name, driver="GPKG")
-    except RuntimeError as error:
-        raise _unwritable(path, error) from error
 
 
 def write_flatgeobuf(path: Path, layer: OutputLayer) -> None:
@@ -105,12 +84,6 @@ def _write_with_gdal(path: Path, layer: OutputLayer, driver: str, options: dict[
             layer_options={"DESCRIPTION": layer.attribution or ""},
         )
     except RuntimeError as error:
-        raise _unwritable(path, error) from error
+        raise unwritable(path, error) from error
     if interruptions:
         raise interruptions[0]
-
-
-def _unwritable(path: Path, error: Exception) -> OutputError:
-    return OutputError(
-        f"Cannot write {path.name}: {error}. Check the free space and run the same command again."
-    )

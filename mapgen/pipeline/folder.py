@@ -7,10 +7,9 @@ from pathlib import Path
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
-from mapgen.reviewing.decisions import read_decisions
 from mapgen.store.checksums import Checksums
 from mapgen.store.lock import lock_files, lock_folder
-from mapgen.store.schema import BASEMAP_FILES, LABEL_FILES, MAP_FILES, RUN_FILE
+from mapgen.store.schema import BASEMAP_FILES, LABEL_FILES, MAP_FILES, REVIEW_FILE, RUN_FILE
 from mapgen.store.staging import check_replaceable, finish_swap
 
 
@@ -43,7 +42,10 @@ def check_outputs(out: Path) -> None:
                     "mapgen wrote it. Move it, or give another --out."
                 )
     check_replaceable(out, MAP_FILES + LABEL_FILES)
-    read_decisions(out)
+    if (out / REVIEW_FILE).exists():
+        from mapgen.reviewing.decisions import read_decisions  # loads Arrow and a second GDAL
+
+        read_decisions(out)
 
 
 def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:

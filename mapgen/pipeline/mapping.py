@@ -14,10 +14,8 @@ from mapgen.errors import InputError, SourceError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.memory import release_freed_memory
 from mapgen.model.folder import Model
-from mapgen.pipeline.evaluate import score_against_truth
 from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
-from mapgen.pipeline.reference import compare_with_files
 from mapgen.progress import timed
 from mapgen.report.summary import TrainingSummary
 from mapgen.stitch.sweep import stitch_results
@@ -84,6 +82,8 @@ def map_imagery(
 
     comparison = None
     if labels is not None:
+        from mapgen.pipeline.reference import compare_with_files  # loads the readers of vector files
+
         with timed(timings, "comparing"):
             comparison = compare_with_files(
                 found, labels.features, coverage, work, specs=recipe.osm, is_extract=labels.is_extract
@@ -91,7 +91,10 @@ def map_imagery(
 
     skipped = labels.skipped if labels else None
     mapped = _map_record(job, mosaic, model)
-    mapped.truth = score_against_truth(found, truth, mosaic, work) if truth else None
+    if truth:
+        from mapgen.pipeline.evaluate import score_against_truth  # so does this
+
+        mapped.truth = score_against_truth(found, truth, mosaic, work)
     record = RunRecord.of(recipe, map=mapped, timings_s=timings, skipped_labels=skipped)
     with timed(timings, "writing"):
         record = write_outputs(

@@ -7,7 +7,6 @@ from mapgen.model.folder import load_model
 from mapgen.pipeline.folder import claim_folder, output_folder
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.mapping import MapResult, map_imagery
-from mapgen.pipeline.osm import open_labels
 from mapgen.progress import timed
 from mapgen.store.lock import WORK
 
@@ -19,5 +18,9 @@ def predict_job(recipe: Recipe) -> MapResult:
         mosaic = open_imagery(recipe)
     with closing(mosaic), claim_folder(out):
         with timed(timings, "labels"):
-            labels = open_labels(recipe, mosaic, out / WORK)
+            labels = None
+            if recipe.osm:
+                from mapgen.pipeline.osm import open_labels  # loads the readers and clients of OSM
+
+                labels = open_labels(recipe, mosaic, out / WORK)
         return map_imagery(recipe, mosaic, model, labels=labels, timings=timings)

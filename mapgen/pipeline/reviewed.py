@@ -9,12 +9,10 @@ from mapgen.conflate.comparison import Comparison, is_from_osm
 from mapgen.export.geojson import OSM_CREDIT, write_geojson
 from mapgen.export.layers import OutputLayer, map_layers
 from mapgen.geo import KINDS, Bounds, Feature, Kind
-from mapgen.reviewing.decisions import read_decisions
-from mapgen.reviewing.overlay import ReviewOverlay
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import ReviewCounts
-from mapgen.store.schema import OUTDATED_FILE, PLURAL, UNCONFIRMED_LAYERS, UNREVIEWED
+from mapgen.store.schema import OUTDATED_FILE, PLURAL, REVIEW_FILE, UNCONFIRMED_LAYERS, UNREVIEWED
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +30,16 @@ def apply_review(
 ) -> Delivered:
     """The map with the decisions in `out`. Its layers also keep it as it was, so that they can be undone."""
     layers = map_layers(found, coverage, comparison)
-    decisions, features = read_decisions(out), comparison.features if comparison else found
-    if not decisions:
-        return Delivered(features, comparison, layers, {})
+    features = comparison.features if comparison else found
+    as_it_is = Delivered(features, comparison, layers, {})
+    if not (out / REVIEW_FILE).exists():
+        return as_it_is
+    # These load Arrow and a second GDAL, which a map without a review does not need.
+    from mapgen.reviewing.decisions import read_decisions
+    from mapgen.reviewing.overlay import ReviewOverlay
+
+    if not (decisions := read_decisions(out)):
+        return as_it_is
 
     def unreviewed(bounds: Bounds, kind: Kind) -> list[Feature]:
         return features.near(bounds, kind) + (comparison.unconfirmed.near(bounds, kind) if comparison else [])

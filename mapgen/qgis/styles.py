@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from mapgen.export.geopackage import add_table_to_geopackage
 from mapgen.export.layers import OutputLayer
 from mapgen.export.palette import COLOURS
 from mapgen.export.render import render
-from mapgen.export.tables import add_table_to_geopackage
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL
 
 

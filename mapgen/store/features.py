@@ -12,6 +12,7 @@ import shapely
 
 from mapgen.geo import Bounds, Feature, Kind
 from mapgen.store.files import atomic, disk_full, sqlite_uri
+from mapgen.store.rtree import PackedRTree, outer_boxes
 
 _BATCH = 2000
 _SCHEMA = """
@@ -34,9 +35,11 @@ class FeatureFile:
         with atomic(path) as draft, closing(sqlite3.connect(draft)) as database:
             try:
                 database.executescript(_SCHEMA)
+                tree = PackedRTree(database, "boxes", first_id=0)
                 while batch := list(islice(stream, _BATCH)):
-                    _insert(database, batch, count)
+                    _insert(database, tree, batch, count)
                     count += len(batch)
+                tree.finish()
                 database.commit()
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode == sqlite3.SQLITE_FULL:
@@ -79,7 +82,7 @@ class FeatureFile:
                     yield Feature(kind, geometry, json.loads(properties))
 
 
-def _insert(database: sqlite3.Connection, batch: list[Feature], first_id: int) -> None:
+def _insert(database: sqlite3.Connection, tree: PackedRTree, batch: list[Feature], first_id: int) -> None:
     geometries = [feature.geometry for feature in batch]
     ids = range(first_id, first_id + len(batch))
     rows = zip(ids, batch, shapely.to_wkb(geometries), strict=True)
@@ -87,7 +90,4 @@ def _insert(database: sqlite3.Connection, batch: list[Feature], first_id: int) -
         "INSERT INTO features VALUES (?, ?, ?, ?)",
         ((number, feature.kind, wkb, json.dumps(feature.properties)) for number, feature, wkb in rows),
     )
-    boxes = zip(ids, shapely.bounds(geometries)[:, [0, 2, 1, 3]].tolist(), strict=True)
-    database.executemany(
-        "INSERT INTO boxes VALUES (?, ?, ?, ?, ?)", ((number, *box) for number, box in boxes)
-    )
+    tree.add(outer_boxes(shapely.bounds(geometries)))

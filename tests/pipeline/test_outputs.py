@@ -155,7 +155,7 @@ def test_ctrl_c_gets_through_gdal(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        tables.add_to_geopackage(tmp_path / "map.gpkg", OutputLayer("buildings", "Polygon", {}, interrupted))
+        tables.write_flatgeobuf(tmp_path / "map.fgb", OutputLayer("buildings", "Polygon", {}, interrupted))
 
 
 def test_a_geopackage_that_is_open_is_named(out, imagery):
