@@ -34,7 +34,8 @@ class Subset(Settings):
     # None is training.max_patches.
     max_patches: PositiveInt | None = None
     # A model on a frozen encoder trains on this many patches as they are, and on this many that are turned,
-    # relit or blurred. Each takes the encoder about a CPU-second, and 2 MB.
+    # relit or blurred. Each takes the encoder about a CPU-second, and 2 MB. With complete labels, feature
+    # distillation has hints on this many patches.
     encoded_patches: NonNegativeInt = 300
     encoded_variants: NonNegativeInt = 100
 
@@ -76,6 +77,8 @@ class TrainingSettings(Settings):
     # The share of the teacher's probabilities in the targets on partly labelled ground.
     # With 0, the teacher only corrects.
     distillation: float = Field(0.6, ge=0, le=1)
+    # The weight of a loss for predicting the features of the teacher's frozen encoder.
+    feature_distillation: float = Field(0.0, ge=0, le=10)
     # More imagery, for the teacher to label, and its weight among the subsets.
     unlabelled: tuple[str, ...] = ()
     unlabelled_weight: PositiveFloat = 0.3

@@ -73,6 +73,7 @@ class LeanUNet(nn.Module):
         super().__init__()
         quarter, eighth, sixteenth = stage_widths
         wide, middle, narrow = architecture.decoder_widths
+        self.deepest_width = sixteenth + wide
         self.stem = stem
         self.stages = nn.ModuleList(stages)
         self.squeeze = conv_block(sixteenth, wide, kernel=1)

@@ -11,11 +11,18 @@ from mapgen.training.dataset import PatchDataset, Pool, Sample
 from mapgen.training.features import FeatureCache
 from mapgen.training.patches import Patch
 from mapgen.training.prediction import PatchPredictor
-from mapgen.training.sampling import balance, encoded_samples, hardness
+from mapgen.training.sampling import balance, encoded_samples, hardness, hint_keys
 
 
 def unet_dataset(
-    labelling: Labelling, model: Model, *, cache: Path, device: torch.device, phase: str, strategy: Strategy
+    labelling: Labelling,
+    model: Model,
+    *,
+    teacher: Model | None,
+    cache: Path,
+    device: torch.device,
+    phase: str,
+    strategy: Strategy,
 ) -> PatchDataset:
     """The training patches, each as often as it has something to teach the model."""
     source, patches = labelling.source, _training_patches(labelling)
@@ -32,12 +39,18 @@ def unet_dataset(
         )
         chances = {key: chance * factors.get(key, 1) for key, chance in chances.items()}
     crops = source.settings.batch_size
-    if not model.card.architecture.foundation:
+    phase = f"{phase} features"
+    if model.card.architecture.foundation:
+        features = FeatureCache(cache, model.card, device)
+        samples = encoded_samples(source, patches, chances, features, phase=phase, strategy=strategy)
+    elif teacher and source.settings.feature_distillation:
+        features = FeatureCache(cache, teacher.card, device)
+        keys = hint_keys(source, patches, features, phase=phase, strategy=strategy)
+        samples = balance(source, patches, chances)
+        for sample in samples:
+            sample.hint_key = keys.get(sample.key)
+    else:
         return _dataset(labelling, Pool(samples=balance(source, patches, chances), crops=crops))
-    features = FeatureCache(cache, model.card, device)
-    samples = encoded_samples(
-        source, patches, chances, features, phase=f"{phase} features", strategy=strategy
-    )
     return _dataset(labelling, Pool(samples=samples, crops=crops), features=features.arrays.folder)
 
 

@@ -128,10 +128,20 @@ class RepairLoop:
         model = (cyclegan or student).model
         if plan.unet_steps:
             dataset = unet_dataset(
-                labelling, model, cache=self.cache, device=self.device, phase=name, strategy=self.strategy
+                labelling,
+                model,
+                teacher=self.models.teacher,
+                cache=self.cache,
+                device=self.device,
+                phase=name,
+                strategy=self.strategy,
             )
             self.strategy.once(f"{name} dataset", lambda: dataset.save(labelling.folder / "dataset.json"))
-            task = partial(SegmentationTask, learning_rate=plan.learning_rate)
+            task = partial(
+                SegmentationTask,
+                learning_rate=plan.learning_rate,
+                hint_weight=self.training.feature_distillation,
+            )
             model = self._fit(
                 dataset, model, task, f"{name} U-Net", plan.unet_steps, folder / "unet.safetensors"
             )

@@ -21,6 +21,7 @@ from mapgen.networks.tensors import normalise
 from mapgen.training.arrays import ArrayFolder, Bytes, as_channels, with_fields
 from mapgen.training.augment import aligned_affine, random_affine, relight, warp
 from mapgen.training.dataset import PatchDataset, Sample, weight_name
+from mapgen.training.hints import crop_hints, no_hints
 from mapgen.training.variants import orient
 
 _GPU_READERS = 8
@@ -37,12 +38,15 @@ class Batch:
     weights: dict[str, Tensor]
     # Of a frozen encoder, at its own scale.
     features: Tensor | None = None
+    # What the teacher's frozen encoder sees, at 1/16 scale. Zero is unknown.
+    hints: Tensor | None = None
 
 
 class Crop(NamedTuple):
     pixels: Bytes
     targets: NDArray[np.void]
     features: NDArray[np.float16] | None = None
+    hints: NDArray[np.float32] | None = None
 
 
 class BatchLoader:
@@ -85,12 +89,14 @@ class BatchLoader:
         pixels, heads = upload([crop.pixels for crop in crops]), self._card.heads
         valid = pixels[:, 3:] == 255
         features = [crop.features for crop in crops if crop.features is not None]
+        hints = [crop.hints for crop in crops if crop.hints is not None]
         return Batch(
             normalise(pixels[:, :3], valid[:, 0], self._card),
             valid,
             {head.name: target(head.name, *head.byte_scale) for head in heads},
             {kind: target(weight_name(kind), 255) * valid for kind in {head.kind for head in heads}},
             upload(features).float() if features else None,
+            upload(hints) if hints else None,
         )
 
     def _crop(self, sample: Sample, random: np.random.Generator) -> Crop:
@@ -106,7 +112,15 @@ class BatchLoader:
             affine = random_affine(shape, size, self._settings.augmentation, random, around=around)
         pixels = self._relit(warp(self._pixels.read(sample.key), affine, size), random)
         cropped = with_fields(warp(as_channels(targets), affine, size), targets.dtype)
-        return Crop(pixels, self._turned(cropped, affine[:, :2]))
+        return Crop(pixels, self._turned(cropped, affine[:, :2]), hints=self._hints(sample, affine))
+
+    def _hints(self, sample: Sample, affine: NDArray[np.float64]) -> NDArray[np.float32] | None:
+        if not self._dataset.features:
+            return None
+        if not sample.hint_key:
+            return no_hints(self._settings.crop_px)
+        features = ArrayFolder(self._dataset.features).read(sample.hint_key)
+        return crop_hints(features, affine, self._settings.crop_px)
 
     def _variant_crop(self, sample: Sample, random: np.random.Generator) -> Crop:
         """Cached features cannot be turned or scaled, so the crop lies on their grid."""

@@ -21,6 +21,8 @@ class Sample(BaseModel):
     # For a model on a frozen encoder: the key of a variant's pixels and features, and how it is turned.
     variant_key: str | None = None
     orientation: int = 0
+    # For any other model: the key of the features that it learns to predict.
+    hint_key: str | None = None
     # A row and a column of the patch, or of its variant, that the crops are placed near.
     around: tuple[int, int] | None = None
     # Whether those crops are neither turned nor scaled, and lie on the network's stride as in mapping.

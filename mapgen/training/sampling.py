@@ -11,14 +11,14 @@ from mapgen.distributed.strategy import Strategy
 from mapgen.geo import KINDS
 from mapgen.model.card import Thresholds
 from mapgen.store.files import write_text
-from mapgen.training.arrays import ArrayFolder
+from mapgen.training.arrays import ArrayFolder, Bytes
 from mapgen.training.dataset import Sample, weight_name
 from mapgen.training.features import FeatureCache
 from mapgen.training.labelled_patches import LabelledPatches, for_each
 from mapgen.training.patches import Patch
 from mapgen.training.prediction import PatchPredictor
 from mapgen.training.targets import Targets
-from mapgen.training.variants import content_key, make_variant
+from mapgen.training.variants import content_key, make_variant, orient
 
 # A patch is drawn more often the more it holds, up to this share of labelled pixels. An empty one still is.
 _BUSY_SHARE, _EMPTY_CHANCE = 0.15, 0.2
@@ -82,6 +82,30 @@ def encoded_samples(
         pixels, sample.orientation = make_variant(source.pixels.read(patch.key), number)
         sample.variant_key = content_key(pixels)
     return samples
+
+
+def hint_keys(
+    source: LabelledPatches,
+    patches: Sequence[Patch],
+    features: FeatureCache,
+    *,
+    phase: str,
+    strategy: Strategy,
+) -> dict[str, str]:
+    """The features of the patches that the teacher sees anyway, and of some with complete labels."""
+    chosen: list[Patch] = []
+    for name, subset in source.subsets.items():
+        own = [patch for patch in patches if patch.subset == name]
+        chosen += own[: subset.encoded_patches] if subset.buildings == subset.roads == "complete" else own
+
+    def padded(patch: Patch) -> Bytes:
+        return orient(source.pixels.read(patch.key), 0)
+
+    def encode(patch: Patch) -> None:
+        features.features(padded(patch))
+
+    for_each(phase, chosen, encode, strategy)
+    return {patch.key: content_key(padded(patch)) for patch in chosen}
 
 
 def hardness(

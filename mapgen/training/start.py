@@ -52,6 +52,15 @@ def starting_models(settings: TrainingSettings) -> StartingModels:
             f"The teacher works at {teacher.card.resolution_m} m and the model to train at "
             f"{start.card.resolution_m} m. Give a teacher of the same resolution."
         )
+    if settings.feature_distillation and not (teacher and teacher.card.architecture.foundation):
+        raise InputError(
+            "training.feature_distillation needs a teacher on a frozen encoder: --teacher large."
+        )
+    student = start.card.architecture
+    if settings.feature_distillation and (student.name != "lean" or student.foundation):
+        raise InputError(
+            "training.feature_distillation trains a lean network without a `foundation`. Remove it."
+        )
     return StartingModels(start, original, teacher)
 
 

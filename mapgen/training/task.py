@@ -13,7 +13,9 @@ from mapgen.model.card import ModelCard
 from mapgen.model.heads import BUILDING, EDGE, Head
 from mapgen.networks.device import fast_dtype
 from mapgen.networks.tensors import run_heads
+from mapgen.networks.unet import LeanUNet
 from mapgen.training.batches import Batch
+from mapgen.training.hints import HintRegressor
 from mapgen.training.optimiser import unet_optimisers
 
 _DIRECTION_LOSS_WEIGHT = 0.15
@@ -35,16 +37,28 @@ TaskFactory = Callable[[nn.Module, ModelCard, torch.device], Task]
 
 class SegmentationTask:
     def __init__(
-        self, network: nn.Module, card: ModelCard, device: torch.device, *, learning_rate: float
+        self,
+        network: nn.Module,
+        card: ModelCard,
+        device: torch.device,
+        *,
+        learning_rate: float,
+        hint_weight: float = 0,
     ) -> None:
         self.network, self._card, self._device = network, card, device
-        self.networks = place(nn.ModuleDict({"unet": network}), device)
-        self.optimisers = unet_optimisers(network, learning_rate)
+        self._hint_weight = hint_weight
+        self.networks = nn.ModuleDict({"unet": network})
+        if hint_weight:
+            assert isinstance(network, LeanUNet)
+            self.networks["hints"] = HintRegressor(network)
+        self.optimisers = unet_optimisers(place(self.networks, device), learning_rate)
 
     def step(self, batch: Batch, strategy: Strategy) -> Tensor:
         with mixed_precision(self._device):
             outputs = run_heads(self.network, self._card, batch.pixels, batch.features)
         loss = segmentation_loss(outputs, batch, self._card.heads)
+        if self._hint_weight:
+            loss = loss + self._hint_weight * self.networks["hints"](batch.hints)
         descend(loss, self.optimisers, strategy)
         return loss.detach()
 
