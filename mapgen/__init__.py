@@ -1,5 +1,6 @@
 """Building footprints and routable roads from aerial imagery. `__all__` is the Python API."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -20,10 +21,12 @@ if TYPE_CHECKING:
     from mapgen.pipeline.plan import Plan
     from mapgen.pipeline.review import ReviewResult
     from mapgen.pipeline.review import review_map as review
-    from mapgen.pipeline.train import TrainResult
+    from mapgen.pipeline.train_result import TrainResult
     from mapgen.service.command import serve
 
 ignore_foreign_gdal()
+# ONNX Runtime reads this when it is imported, and otherwise sends telemetry.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "CompareResult",
@@ -66,7 +69,7 @@ _LAZY = {
     "Recipe": ("config.recipe", "Recipe"),
     "ReviewResult": ("pipeline.review", "ReviewResult"),
     "Scores": ("metrics.scores", "Scores"),
-    "TrainResult": ("pipeline.train", "TrainResult"),
+    "TrainResult": ("pipeline.train_result", "TrainResult"),
 }
 
 

@@ -11,7 +11,7 @@ from mapgen.batch.threads import map_on_threads
 from mapgen.config.mapping import MappingSettings
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.inference.backends import open_predictor
+from mapgen.inference.backends import predictor_for
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CELL_VERSION, CellResult, decode_coverage
 from mapgen.model.folder import Model
@@ -31,9 +31,7 @@ class CellJob:
         self._mosaic, self._model, self._settings = mosaic, model, settings
         self._on_dask = bool(settings.workers or settings.scheduler)
         # With Dask this process only stitches, and leaves the GPUs to the workers.
-        predictor = open_predictor(
-            model, quality=settings.quality, device="cpu" if self._on_dask else settings.device
-        )
+        predictor = predictor_for(model, settings, device="cpu" if self._on_dask else None)
         if not self._on_dask:
             log.info("Mapping on %s in %s.", predictor.device_type, predictor.precision)
         self.mapper = Mapper(predictor, settings)

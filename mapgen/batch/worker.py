@@ -3,13 +3,13 @@
 import pickle
 import threading
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, cast
 
 from distributed import WorkerPlugin, get_client, get_worker
 
+from mapgen import installation
 from mapgen.config.mapping import MappingSettings
 from mapgen.errors import ClusterError
 from mapgen.geo import Window
@@ -39,15 +39,15 @@ class MappingJob(WorkerPlugin):
         self._model_files, self._settings = model_files, settings
         # Unpickled in a task, where it does not hold up the worker's heartbeat.
         self._mosaic = pickle.dumps(mosaic)
-        self._version = metadata.version("mapgen")
+        self._version = installation.version()
         self._loaded: tuple[Mapper, Mosaic] | None = None
 
     def open(self) -> tuple["Mapper", "Mosaic"]:
-        from mapgen.inference.backends import choose_device, open_predictor
+        from mapgen.inference.backends import choose_device, predictor_for
         from mapgen.inference.mapper import Mapper
         from mapgen.model.folder import load_model
 
-        if (version := metadata.version("mapgen")) != self._version:
+        if (version := installation.version()) != self._version:
             raise ClusterError(
                 f"A worker has mapgen {version}, not {self._version}. Install the same on all."
             )
@@ -58,7 +58,7 @@ class MappingJob(WorkerPlugin):
                         Path(folder, name).write_bytes(content)
                     model = load_model(Path(folder))
                 device = choose_device(self._settings.device, index=worker_index())
-                predictor = open_predictor(model, quality=self._settings.quality, device=device)
+                predictor = predictor_for(model, self._settings, device=device)
                 self._loaded = Mapper(predictor, self._settings), pickle.loads(self._mosaic)
             return self._loaded
 
@@ -91,5 +91,6 @@ def _open_job(name: str) -> tuple["Mapper", "Mosaic"]:
     from mapgen.batch.threads import use_one_core
 
     keep_freed_memory()
+    opened = cast(MappingJob, get_worker().plugins[name]).open()
     use_one_core()
-    return cast(MappingJob, get_worker().plugins[name]).open()
+    return opened

@@ -8,6 +8,7 @@ from mapgen.config.base import Settings
 from mapgen.config.device import DeviceName
 
 Quality = Literal["fast", "best"]
+Precision = Literal["float32", "int8"]
 
 
 class VectorSettings(Settings):
@@ -35,6 +36,9 @@ class MappingSettings(Settings):
     quality: Quality = "fast"
     # None is the fastest that works.
     device: DeviceName | None = None
+    precision: Precision | None = None
+    # Whether the model's screen, if it has one, may keep the network off empty ground.
+    skip_empty: bool = True
     workers: PositiveInt | None = None
     scheduler: str | None = None
     # The side of a cell. It sets how much work a kill loses, and has no effect on the map.

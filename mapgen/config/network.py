@@ -4,14 +4,14 @@ import logging
 import os
 import re
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Protocol
 
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt, wait_exponential
 
 from mapgen.config.sources import SourceSettings
+from mapgen.installation import version
 
-USER_AGENT = f"mapgen/{version('mapgen')} (building and road mapping from aerial imagery)"
+USER_AGENT = f"mapgen/{version()} (building and road mapping from aerial imagery)"
 MAX_WAIT_S = 120.0
 
 TLS_REMEDY = "behind a proxy, set REQUESTS_CA_BUNDLE to its certificate"

@@ -87,6 +87,9 @@ class TrainingSettings(Settings):
     # The share of crops that are placed on a building, if their patch has one.
     building_crop_share: float = Field(0.0, ge=0, le=1)
 
+    # Steps for a new screen, which lets mapping skip empty ground. With 0, the starting model's is kept.
+    screen_steps: NonNegativeInt = 0
+
     batch_size: int = Field(8, ge=2, le=1024)
     crop_px: int = Field(128, ge=64, le=320, multiple_of=32)
     # The share by which a step changes each convolution's weights.

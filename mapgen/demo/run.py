@@ -7,8 +7,8 @@ from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
 from mapgen.config.training import TrainingSettings
 from mapgen.demo.town import Town, draw_town
+from mapgen.installation import require_torch
 from mapgen.pipeline.mapping import MapResult
-from mapgen.pipeline.run import run_job
 from mapgen.store.lock import lock_folder
 
 NOTE = (
@@ -22,6 +22,9 @@ log = logging.getLogger(__name__)
 
 def run_demo(out: Path | str = "out/demo") -> MapResult:
     """Draw a town in `out`/town, then repair its labels and map it. Nothing is downloaded."""
+    require_torch("The demo trains a model, and so")
+    from mapgen.pipeline.run import run_job
+
     out = Path(out)
     log.info("Drawing a generated town with flawed labels. It is not a real place.")
     with lock_folder(out):

@@ -1,4 +1,4 @@
-"""A model folder: safetensors weights, and a JSON card that describes them."""
+"""A model folder: safetensors weights, a JSON card that describes them, and their exports."""
 
 import hashlib
 import json
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from mapgen.config.training import LARGE_MODEL
 from mapgen.errors import InputError
 from mapgen.model.card import FORMAT_VERSION, ModelCard
+from mapgen.model.exports import EXPORT_FILES, Exports, read_exports
 from mapgen.store.files import atomic
 
 CARD_FILE = "model.json"
@@ -36,22 +37,31 @@ class Model:
     weights: bytes = field(repr=False)
     # Where it was read from, for messages.
     folder: Path = field(default=Path(), compare=False)
+    # Training adds them at its end. Without them, only torch can run the model.
+    exports: Exports | None = field(default=None, compare=False)
 
     def with_card(self, **changes: object) -> "Model":
         return replace(self, card=self.card.model_copy(update=changes))
 
     def files(self) -> dict[str, bytes]:
         """The contents of the model's folder, by file name."""
-        return {WEIGHTS_FILE: self.weights, CARD_FILE: self.card.model_dump_json(indent=2).encode() + b"\n"}
+        return self._own_files() | (self.exports.files(self.weights) if self.exports else {})
 
     def save(self, folder: Path) -> None:
-        """Write both files before either takes an earlier one's place."""
+        """Write all files before any takes an earlier one's place."""
+        files = self.files()
         with ExitStack() as drafts:
-            for name, content in self.files().items():
+            for name, content in files.items():
                 drafts.enter_context(atomic(folder / name)).write_bytes(content)
+        for name in set(EXPORT_FILES) - files.keys():
+            (folder / name).unlink(missing_ok=True)
 
-    def fingerprint(self) -> str:
-        return hashlib.sha256(b"".join(self.files().values())).hexdigest()[:16]
+    def fingerprint(self, *, with_exports: bool = False) -> str:
+        files = self.files() if with_exports else self._own_files()
+        return hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
+
+    def _own_files(self) -> dict[str, bytes]:
+        return {WEIGHTS_FILE: self.weights, CARD_FILE: self.card.model_dump_json(indent=2).encode() + b"\n"}
 
 
 def load_model(source: str | Path | None) -> Model:
@@ -69,7 +79,9 @@ def load_model(source: str | Path | None) -> Model:
             raise InputError(
                 f"{folder / WEIGHTS_FILE} holds weights that are not numbers. Train the model again."
             )
-    return Model(_from_format_1(card, list(tensors)) if card.format_version == 1 else card, weights, folder)
+    if card.format_version == 1:
+        card = _from_format_1(card, list(tensors))
+    return Model(card, weights, folder, read_exports(folder, weights))
 
 
 def wrong_weights(folder: Path) -> InputError:

@@ -80,7 +80,7 @@ def _copy_what_fits(weights: dict[str, Tensor], network: nn.Module) -> None:
 
 def _shortened_resnet(
     architecture: Architecture, pretrained: bool
-) -> tuple[nn.Module, list[nn.Sequential], list[int]]:
+) -> tuple[nn.Sequential, list[nn.Sequential], list[int]]:
     """The stem, the first three stages and their widths."""
     name = architecture.encoder
     encoder = smp.encoders.get_encoder(

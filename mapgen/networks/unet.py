@@ -63,7 +63,7 @@ class LeanUNet(nn.Module):
 
     def __init__(
         self,
-        stem: nn.Module,
+        stem: nn.Sequential,
         stages: list[nn.Sequential],
         stage_widths: list[int],
         architecture: Architecture,
@@ -88,6 +88,9 @@ class LeanUNet(nn.Module):
         self.adapter = FoundationAdapter(wide, middle) if architecture.foundation else None
 
     def forward(self, pixels: Tensor, foundation_features: Tensor | None = None) -> Tensor:
+        return double(self.at_half_size(pixels, foundation_features))
+
+    def at_half_size(self, pixels: Tensor, foundation_features: Tensor | None = None) -> Tensor:
         quarter = self.stages[0](self.stem(pixels))
         eighth = self.stages[1](quarter)
         skips = [self.squeeze(self.stages[2](eighth)), self.skip_eighth(eighth), self.skip_quarter(quarter)]
@@ -96,4 +99,4 @@ class LeanUNet(nn.Module):
         features = skips[0] + self.context(skips[0])
         features = self.up_eighth(self.blocks_eighth(double(features) + skips[1]))
         features = self.blocks_quarter(self.up_quarter(double(features) + skips[2]))
-        return double(functional.pixel_shuffle(self.head(features), 2).contiguous())
+        return functional.pixel_shuffle(self.head(features), 2).contiguous()

@@ -8,12 +8,13 @@ from mapgen.config.loading import load_recipe
 from mapgen.config.mapping import Quality
 from mapgen.config.recipe import Recipe
 from mapgen.config.training import StrategyName
+from mapgen.installation import require_torch
 
 if TYPE_CHECKING:
     from mapgen.pipeline.fetch import FetchResult
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
-    from mapgen.pipeline.train import TrainResult
+    from mapgen.pipeline.train_result import TrainResult
 
 # Jobs are imported once their settings are known to be good, because torch takes seconds to load.
 
@@ -66,6 +67,7 @@ def run(
 ) -> "MapResult":
     """Train on the imagery while repairing its labels, then map it. Check `failures` on the result."""
     settings = recipe_from(locals(), sections=("training", "mapping"))
+    require_torch("Training")
     from mapgen.pipeline.run import run_job
 
     return run_job(settings)
@@ -97,6 +99,7 @@ def train(
     With `review`, the folder of a reviewed map, tune that map's model on its decisions instead.
     """
     settings = recipe_from(locals(), sections=("training",))
+    require_torch("Training")
     from mapgen.pipeline.train import train_job
 
     return train_job(settings)

@@ -10,18 +10,21 @@ from contextlib import suppress
 import numpy as np
 from pydantic import BaseModel, PositiveFloat, ValidationError
 
+from mapgen import installation
+from mapgen.batch.threads import available_cores
 from mapgen.config.recipe import Recipe
 from mapgen.errors import OutputError
-from mapgen.inference.backends import open_predictor
+from mapgen.inference.backends import predictor_for, set_threads
 from mapgen.model.card import ModelCard
 from mapgen.model.folder import load_model
 from mapgen.store.files import fingerprint, write_text
 
-# Mapping a megapixel with the default network takes as long as this much float32 matrix multiplication.
-_GFLOP_PER_MEGAPIXEL = 110.0
+# The default network in int8 takes, for a megapixel, as long as this much float32 matrix multiplication.
+_GFLOP_PER_MEGAPIXEL = 40.0
 _VIEWS = {"fast": 1, "best": 8}
 # CPU time for reading, vectors and outputs, as a share of the default network's.
-_OTHER_WORK = 0.25
+_OTHER_WORK = 0.4
+_FLOAT32_SLOWDOWN = 2.0
 _MATRIX_SIDE = 1024
 
 log = logging.getLogger(__name__)
@@ -34,18 +37,19 @@ class Speed(BaseModel):
 
 
 def machine_speed(recipe: Recipe, card: ModelCard, *, may_load_model: bool) -> Speed:
-    """Time the recipe's model, once for each machine. Loading torch takes seconds and over 500 MiB.
+    """Time the recipe's model, once for each machine. Ground that it may skip counts in full.
 
     Without the model or an earlier timing, matrix multiplication is timed in its place.
     """
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    settings = recipe.mapping
     machine = (
         platform.node(),
-        cores,
-        recipe.mapping.device,
+        available_cores(),
+        settings.device,
+        installation.version(),
         [os.environ.get(name) for name in ("OMP_NUM_THREADS", "CUDA_VISIBLE_DEVICES")],
     )
-    work = card.architecture.model_dump(), card.window_px, card.halo_px, recipe.mapping.quality
+    work = card.architecture.model_dump(), card.window_px, card.halo_px, settings.quality, settings.precision
     path = recipe.sources.cache_folder / "speed" / f"{fingerprint(machine, work)}.json"
     with suppress(OSError, ValidationError):
         return Speed.model_validate_json(path.read_bytes())
@@ -60,11 +64,20 @@ def machine_speed(recipe: Recipe, card: ModelCard, *, may_load_model: bool) -> S
 
 
 def _from_model(recipe: Recipe) -> Speed:
-    predictor = open_predictor(load_model(recipe.model), device=recipe.mapping.device)
+    settings = recipe.mapping
+    precision = settings.precision or ("float32" if settings.quality == "best" else None)
+    one_view = settings.model_copy(update={"quality": "fast", "precision": precision, "skip_empty": False})
+    predictor = predictor_for(load_model(recipe.model), one_view)
     card, batch = predictor.card, predictor.batch_size
     side = card.window_px + 2 * card.halo_px
     rgb = np.random.default_rng(0).integers(0, 256, (batch, 3, side, side), dtype=np.uint8)
-    seconds = _best_time_s(lambda: predictor(rgb, np.ones((batch, side, side), dtype=bool)))
+    threads = set_threads(1)
+    try:
+        seconds = _best_time_s(lambda: predictor(rgb, np.ones((batch, side, side), dtype=bool)))
+    finally:
+        set_threads(threads)
+    if predictor.device_type == "cpu":  # each core maps windows of its own
+        seconds /= available_cores()
     seconds_per_megapixel = seconds / (batch * card.window_px**2 / 1e6) * _VIEWS[recipe.mapping.quality]
     # The other work stays on the CPU, however fast a GPU is.
     seconds_per_megapixel += _OTHER_WORK * _matrix_s_per_megapixel()
@@ -72,7 +85,10 @@ def _from_model(recipe: Recipe) -> Speed:
 
 
 def _from_matrices(recipe: Recipe) -> Speed:
-    seconds_per_megapixel = _matrix_s_per_megapixel() * (_VIEWS[recipe.mapping.quality] + _OTHER_WORK)
+    settings = recipe.mapping
+    in_float32 = settings.precision == "float32" or settings.quality == "best"
+    passes = _VIEWS[settings.quality] * (_FLOAT32_SLOWDOWN if in_float32 else 1)
+    seconds_per_megapixel = _matrix_s_per_megapixel() * (passes + _OTHER_WORK)
     basis = "matrix arithmetic on the CPU, which is rough: planning a small box times the model itself"
     return Speed(megapixels_per_s=1 / seconds_per_megapixel, basis=basis)
 

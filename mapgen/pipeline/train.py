@@ -4,7 +4,6 @@ import logging
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from mapgen.config.recipe import Recipe
@@ -19,6 +18,7 @@ from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.learning import LearningStage
 from mapgen.pipeline.osm import OpenLabels, open_labels
 from mapgen.pipeline.outputs import write_labels, write_training_report
+from mapgen.pipeline.train_result import TrainResult
 from mapgen.pipeline.training import Trained, TrainingStage
 from mapgen.progress import timed
 from mapgen.store.lock import WORK
@@ -27,15 +27,6 @@ from mapgen.store.schema import REPORT_FILE
 from mapgen.training.start import starting_models
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    folder: Path
-    model: Path
-    report: Path
-    # Files that could not be read. The model was trained without them.
-    failures: list[str]
 
 
 def train_job(recipe: Recipe) -> TrainResult | None:

@@ -1,4 +1,4 @@
-"""From a labelling to the datasets of the U-Net and the CycleGAN."""
+"""From a labelling to the datasets of the U-Net, the screen and the CycleGAN."""
 
 from pathlib import Path
 
@@ -52,6 +52,12 @@ def unet_dataset(
     else:
         return _dataset(labelling, Pool(samples=balance(source, patches, chances), crops=crops))
     return _dataset(labelling, Pool(samples=samples, crops=crops), features=features.arrays.folder)
+
+
+def screen_dataset(labelling: Labelling) -> PatchDataset:
+    source, patches = labelling.source, _training_patches(labelling)
+    samples = balance(source, patches, _chances(labelling, patches))
+    return _dataset(labelling, Pool(samples=samples, crops=source.settings.batch_size))
 
 
 def cyclegan_dataset(labelling: Labelling, *, others: int, real_maps: int) -> PatchDataset:

@@ -20,6 +20,7 @@ from mapgen.refine.reviewed_patches import MARGIN_M, ReviewedPatches, Site
 from mapgen.store.history import ReviewLearning
 from mapgen.training.arrays import ArrayFolder
 from mapgen.training.dataset import PatchDataset, Pool, Sample, weight_name
+from mapgen.training.export import export_model
 from mapgen.training.features import FeatureCache
 from mapgen.training.fit import fit
 from mapgen.training.patches import Patch
@@ -61,6 +62,7 @@ class ReviewLearner:
                 phase=f"Pass {number} of {len(ends) - 1}",
             )
             history.append(find(model, phase=f"Scoring pass {number}"))
+        model = export_model(model, self.source.pixels, self.source.patches, start=start)
         return model, compare_findings(history[0], history[-1])
 
     def _dataset(self, model: Model, history: list[Findings]) -> PatchDataset:

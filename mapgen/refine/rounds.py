@@ -14,9 +14,9 @@ from mapgen.config.training import RefineSettings, TrainingSettings
 from mapgen.distributed.strategy import Strategy
 from mapgen.geo import KINDS, Kind
 from mapgen.model.card import ModelCard
-from mapgen.model.folder import Model
+from mapgen.model.folder import WEIGHTS_FILE, Model, load_model
 from mapgen.refine.cyclegan import CycleGanTask
-from mapgen.refine.datasets import cyclegan_dataset, unet_dataset
+from mapgen.refine.datasets import cyclegan_dataset, screen_dataset, unet_dataset
 from mapgen.refine.labelling import Labelling, LabellingPlan, ScoredModel, label_patches
 from mapgen.refine.records import round_record, start_record
 from mapgen.refine.repaired_labels import RepairedLabels
@@ -28,9 +28,11 @@ from mapgen.store.history import RoundRecord, StartRecord
 from mapgen.training.batches import BatchLoader
 from mapgen.training.checkpoint import saved_network
 from mapgen.training.dataset import PatchDataset
+from mapgen.training.export import export_model
 from mapgen.training.fit import fit
 from mapgen.training.labelled_patches import LabelledPatches
 from mapgen.training.prediction import PatchPredictor
+from mapgen.training.screen import train_screen
 from mapgen.training.start import StartingModels
 from mapgen.training.task import SegmentationTask, TaskFactory
 from mapgen.training.validation import Validation, validate
@@ -87,7 +89,7 @@ class RepairLoop:
                 break
         best = best_round([record.score for record in records])
         refined = Refined(
-            rounds[best].unet.model,
+            self._exported(rounds[best]),
             start,
             records,
             best,
@@ -95,6 +97,22 @@ class RepairLoop:
             self._folder_of(best) / "labels.db",
         )
         return self._with_final_labels(refined, rounds) if self.training.rounds else refined
+
+    def _exported(self, best: _Round) -> Model:
+        model, folder = best.unet.model, self.folder / "exported"
+
+        def write(_: Path) -> None:
+            screen = None
+            if self.training.screen_steps:
+                checkpoint = self._folder_of(0) / "screen.safetensors"
+                screen = train_screen(
+                    screen_dataset(best.labelling), model.card, self.training, self.device, checkpoint
+                )
+            start, source = self.models.original or self.models.start, self.source
+            export_model(model, source.pixels, source.patches, start=start, screen=screen).save(folder)
+
+        self._ensure(folder / WEIGHTS_FILE, write)
+        return load_model(folder)
 
     def _plans(self) -> list[RoundPlan]:
         models, refine = self.models, self.refine

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import metadata
 from typing import Literal
 
 from fastapi import FastAPI, Response
@@ -11,6 +10,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import generate_latest
 from pydantic import BaseModel
 
+from mapgen.installation import version
 from mapgen.service.auth import may_read, needs_full_token
 from mapgen.service.coverage import coverage_routes
 from mapgen.service.error_replies import add_error_handlers, error_responses
@@ -38,7 +38,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="mapgen",
         summary="Building footprints and roads from aerial imagery.",
-        version=metadata.version("mapgen"),
+        version=version(),
         servers=[{"url": settings.public_url}] if settings.public_url else None,
         docs_url=None,
         redoc_url=None,

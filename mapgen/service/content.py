@@ -10,7 +10,7 @@ from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
 from mapgen.imagery.identity import stored_file
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
-from mapgen.inference.backends import open_predictor
+from mapgen.inference.backends import predictor_for
 from mapgen.inference.mapper import Mapper
 from mapgen.model.folder import CARD_FILE, WEIGHTS_FILE, Model, load_model
 from mapgen.pipeline.imagery import open_imagery
@@ -111,7 +111,7 @@ class ContentLoader:
 
     def _mapper(self, model: Model) -> Mapper:
         settings = self._recipe.mapping
-        predictor = open_predictor(model, quality=settings.quality, device=settings.device)
+        predictor = predictor_for(model, settings)
         log.info("Mapping on %s in %s.", predictor.device_type, predictor.precision)
         return Mapper(predictor, settings)
 

@@ -4,12 +4,14 @@ import json
 import platform
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
 from pydantic import BaseModel, Field, JsonValue, ValidationError
 
+from mapgen import installation
 from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
 from mapgen.config.sources import SourceSettings
@@ -26,11 +28,23 @@ LOW_CONFIDENCE = 0.8
 
 # How Python keeps the bytes of a file name that is not UTF-8. JSON cannot hold them.
 _SURROGATES = re.compile("[\ud800-\udfff]")
-_LIBRARIES = ("mapgen", "torch", "segmentation-models-pytorch", "rasterio", "shapely", "pyproj", "pyogrio")
+_LIBRARIES = (
+    "onnxruntime",
+    "torch",
+    "segmentation-models-pytorch",
+    "rasterio",
+    "shapely",
+    "pyproj",
+    "pyogrio",
+)
 
 
 def library_versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {name: metadata.version(name) for name in _LIBRARIES}
+    versions = {"python": platform.python_version(), "mapgen": installation.version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):  # mapgen-lite has no torch
+            versions[name] = metadata.version(name)
+    return versions
 
 
 class FailedCell(BaseModel):

@@ -6,33 +6,17 @@ import numpy as np
 import pytest
 import torch
 
-from mapgen.config.architecture import Architecture
 from mapgen.inference.backends.pytorch import TorchPredictor
-from mapgen.model.card import ModelCard
 from mapgen.model.folder import load_model
-from mapgen.networks.build import build_network, load_network, to_model
+from mapgen.networks.build import load_network
 from mapgen.networks.tensors import normalise
-from mapgen.training.targets import DRAWN_HEADS
-from tests.support.models import colour_model
+from tests.support.models import colour_model, random_model
 from tests.support.rasters import scene
 from tests.support.scenes import paint
 from tests.support.village import HOUSES
 
 RGB = scene(64, 96)[None]
 VALID = np.ones((1, 64, 96), bool)
-
-
-def random_model(name="lean"):
-    torch.manual_seed(0)
-    card = ModelCard(architecture=Architecture(name=name), heads=DRAWN_HEADS)
-    network = build_network(card)
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.weight.data.uniform_(-1, 1.5)
-            module.running_mean.normal_(0, 0.3)
-    if name == "lean":
-        network.head.weight.data.normal_(0, 0.1)
-    return to_model(card, network)
 
 
 @pytest.mark.parametrize("name", ["lean", "unet"])

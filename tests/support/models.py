@@ -3,9 +3,11 @@
 import torch
 from torch import nn
 
+from mapgen.config.architecture import Architecture
 from mapgen.model.card import ModelCard
 from mapgen.model.heads import channel_slices
 from mapgen.networks.build import build_network, load_network, to_model
+from mapgen.training.targets import DRAWN_HEADS
 
 ROOF, STREET, GRASS = (200, 40, 40), (40, 40, 200), (40, 160, 40)
 
@@ -51,3 +53,16 @@ def edited(model, edit):
     network = load_network(model)
     edit(network)
     return to_model(model.card, network)
+
+
+def random_model(name="lean"):
+    torch.manual_seed(0)
+    card = ModelCard(architecture=Architecture(name=name), heads=DRAWN_HEADS)
+    network = build_network(card)
+    for module in network.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.weight.data.uniform_(-1, 1.5)
+            module.running_mean.normal_(0, 0.3)
+    if name == "lean":
+        network.head.weight.data.normal_(0, 0.1)
+    return to_model(card, network)

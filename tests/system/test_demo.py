@@ -1,41 +1,20 @@
 """mapgen as a newcomer installs it, and `mapgen demo` from that installation."""
 
 import os
-import shutil
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
 from mapgen.pipeline.evaluate import evaluate_map
+from tests.support.installing import copy_source, files_of, pip
 from tests.support.maps import read_properties
-
-ROOT = Path(__file__).parents[2]
-
-
-def pip(*arguments):
-    subprocess.run([sys.executable, "-m", "pip", *map(str, arguments), "--quiet", "--no-deps"], check=True)
-
-
-def files_of(site):
-    package = site / "mapgen"
-    paths = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
-    return {path.relative_to(package).as_posix(): path.read_bytes() for path in paths}
 
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """The tracked files as they are now, in a repository of their own."""
-    folder = tmp_path_factory.mktemp("source")
-    for name in subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, folder / name)
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]):
-        subprocess.run([*git, *command], cwd=folder, check=True)
-    return folder
+    return copy_source(tmp_path_factory.mktemp("source"))
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +31,7 @@ def test_the_wheel_is_whole_and_a_git_url_installs_the_same(source, site, tmp_pa
     assert files_of(tmp_path) == files_of(site)
     assert files_of(site).keys() >= files_of(source).keys() | {
         "models/weights.safetensors",
+        "models/model.onnx",
         "pipelines/county.yaml",
     }
 

@@ -51,12 +51,11 @@ class Container:
             check=False,
         )
 
-    def build(self, rootfs, options):
+    def build(self, rootfs, options, target):
         base = self.call("from", "scratch")
         self.call("add", base, rootfs, "/")
         self.call("config", "--env=PATH=/usr/sbin:/usr/bin:/sbin:/bin", base)
         self.call("commit", "--rm", base, "base")
-        target = compose_services()["api"]["build"]["target"]
         base_image = "--build-arg=BASE_IMAGE=localhost/base"
         self.call("build", "--pull-never", base_image, f"--target={target}", "--tag=mapgen", *options, ROOT)
         self.name = self.call("from", "--pull-never", "localhost/mapgen")
@@ -83,12 +82,21 @@ class Container:
 
 @pytest.fixture(scope="module")
 def container(tmp_path_factory):
+    yield from built_image(tmp_path_factory, compose_services()["api"]["build"]["target"])
+
+
+@pytest.fixture
+def lite(tmp_path_factory):
+    yield from built_image(tmp_path_factory, "lite")
+
+
+def built_image(tmp_path_factory, target):
     rootfs = os.environ.get("MAPGEN_IMAGE_ROOTFS")
     assert rootfs, __doc__
     storage = tmp_path_factory.mktemp("storage")
     try:
         built = Container(storage)
-        built.build(rootfs, shlex.split(os.environ.get("MAPGEN_IMAGE_OPTIONS", "")))
+        built.build(rootfs, shlex.split(os.environ.get("MAPGEN_IMAGE_OPTIONS", "")), target)
         yield built
     finally:
         shutil.rmtree(storage)  # several copies of the image
@@ -149,3 +157,17 @@ def test_the_api_answers_and_the_health_check_follows_it(container, project):
             assert len(json.loads(reply("/v1/predict", "data/houses.tif"))["features"]) == 2
             assert json.loads(reply("/v1/tilejson.json"))["mapgen"]["source"] == "live"
             assert all(reply(route).strip() for route in ("/", "/static/viewer.js", "/static/leaflet.js"))
+
+
+def test_the_lite_image_maps_and_serves_without_torch(lite, project):
+    shutil.rmtree(project / "data" / "model")
+    assert lite.attempt(lite.command("python", "-c", "import torch")).returncode == 1
+    with private_network(project) as inside:
+        done = lite.attempt([*inside, *lite.service("batch", project)])
+        assert done.returncode == 0, done.stderr
+        with api(lite, inside, project):
+            reply = lite.attempt(
+                [*inside, sys.executable, *request_command("/v1/predict", "data/houses.tif")]
+            )
+    assert json.loads(reply.stdout)["type"] == "FeatureCollection"
+    assert (project / "out" / "map.gpkg").stat().st_uid == USER[0]

@@ -50,8 +50,9 @@ def test_it_is_tuned_on_cached_features_and_teaches(data, tmp_path):
     assert cached_features() == 3 + 2
 
     more = chips(data, "unlabelled/denseresidential*.tif", 1)
+    hinted = settings.model_copy(update={"feature_distillation": 0.5})
     student = mapgen.train(
-        mapgen.Recipe(training=settings), teacher="large", unlabelled=more, out=tmp_path / "student", **inputs
+        mapgen.Recipe(training=hinted), teacher="large", unlabelled=more, out=tmp_path / "student", **inputs
     )
     assert load_model(student.model).card.architecture == load_model(None).card.architecture
     assert cached_features() == 3 + 2 + 1

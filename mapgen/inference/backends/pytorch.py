@@ -105,6 +105,10 @@ class TorchPredictor:
         return values
 
 
+def dtype_of(precision: str | None) -> torch.dtype | None:
+    return torch.float32 if precision == "float32" else None
+
+
 def choose_device(name: str | None, index: int) -> str:
     return str(pick_device(name, index=index))
 

@@ -1,0 +1,125 @@
+"""From torch modules to the graphs that `Exports` describes."""
+
+import io
+import json
+import tempfile
+import warnings
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from numpy.typing import NDArray
+from onnxruntime import quantization
+from torch import Tensor, nn
+
+from mapgen.model.folder import WEIGHTS_FILE, Model
+from mapgen.networks.build import load_network
+from mapgen.networks.screen import ScreenNetwork
+from mapgen.networks.unet import LeanUNet
+
+_INPUT = "pixels"
+_OPSET = 18
+# In int8 all heads share 256 levels, which are spent on this range of logits and on directions from -1 to 1.
+_MAX_LOGIT = 10.0
+
+
+class _ChannelsLast(nn.Module):
+    """ONNX Runtime's int8 kernels want the channels last, so this input saves it a transposition."""
+
+    def __init__(
+        self, network: nn.Module, finish: Callable[[Tensor], Tensor] = lambda values: values
+    ) -> None:
+        super().__init__()
+        self.network, self._finish = network, finish
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        # OpenCV does the lean network's last, bilinear step several times as fast.
+        run = self.network.at_half_size if isinstance(self.network, LeanUNet) else self.network
+        return self._finish(run(pixels.permute(0, 3, 1, 2)))
+
+
+def float32_graph(model: Model) -> bytes:
+    """Its weights stay in the safetensors file, as ONNX's external data."""
+    graph = _export(_ChannelsLast(load_network(model)), fold=False)
+    start = 8 + int.from_bytes(model.weights[:8], "little")
+    header = json.loads(model.weights[8:start])
+    for tensor in graph.graph.initializer:
+        if stored := header.get(tensor.name.removeprefix("network.")):
+            first, end = stored["data_offsets"]
+            onnx.external_data_helper.set_external_data(tensor, WEIGHTS_FILE, start + first, end - first)
+            tensor.ClearField("raw_data")
+    return bytes(graph.SerializeToString())
+
+
+def int8_graph(model: Model, examples: Iterable[NDArray[np.float32]]) -> bytes:
+    """Static quantization of a lean network, calibrated on normalised (1, H, W, 3) pixels."""
+    network = load_network(model)
+    assert isinstance(network, LeanUNet)
+    # ReLU straight after the convolution becomes part of its kernel, and the pooling stays in int8.
+    network.stem[2], network.stem[3] = network.stem[3], network.stem[2]
+    gains = torch.tensor(
+        [
+            _MAX_LOGIT if head.activation == "linear" else 1.0
+            for head in model.card.heads
+            for _ in range(head.channels)
+        ]
+    )
+    for values in network.head.parameters():
+        values.data.view(len(gains), -1).mul_(gains[:, None])
+    network.head = nn.Sequential(network.head, nn.Hardtanh(-_MAX_LOGIT, _MAX_LOGIT))  # type: ignore[assignment]
+    graph = _export(_ChannelsLast(network, lambda values: values / gains[:, None, None]), fold=True)
+    onnx.helper.set_model_props(graph, {"onnx.quant.pre_process": "onnxruntime.quant"})  # it needs none
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
+        onnx.save(graph, source)
+        quantization.quantize_static(
+            source,
+            target,
+            _Examples(examples),
+            op_types_to_quantize=["Conv", "Add", "Relu", "Clip", "MaxPool", "Resize", "Transpose"],
+            per_channel=True,
+            # Without VNNI, x86 sums pairs of products in 16 bits, which full weights would overflow.
+            reduce_range=True,
+            activation_type=quantization.QuantType.QUInt8,
+            weight_type=quantization.QuantType.QInt8,
+        )
+        return target.read_bytes()
+
+
+def screen_graph(network: ScreenNetwork) -> bytes:
+    return bytes(_export(_ChannelsLast(network.cpu(), torch.sigmoid), fold=True).SerializeToString())
+
+
+class _Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, examples: Iterable[NDArray[np.float32]]) -> None:
+        self._feeds = ({_INPUT: pixels} for pixels in examples)
+
+    def get_next(self) -> dict[str, NDArray[np.float32]] | None:
+        return next(self._feeds, None)
+
+
+def _export(module: nn.Module, *, fold: bool) -> onnx.ModelProto:
+    file = io.BytesIO()
+    # torch calls its tracing exporter deprecated. The newer one gives the same graph in ten times as long.
+    with warnings.catch_warnings(action="ignore"):
+        torch.onnx.export(
+            module.eval(),
+            (torch.zeros(1, 64, 96, 3),),
+            file,  # type: ignore[arg-type]
+            dynamo=False,
+            opset_version=_OPSET,
+            do_constant_folding=fold,
+            # Otherwise weights of equal values are merged, and the quantizer takes them for activations.
+            keep_initializers_as_inputs=True,
+            input_names=[_INPUT],
+            output_names=["outputs"],
+            dynamic_axes={
+                _INPUT: {0: "n", 1: "height", 2: "width"},
+                "outputs": {0: "n", 2: "rows", 3: "columns"},
+            },
+        )
+    graph = onnx.load_from_string(file.getvalue())
+    del graph.graph.input[1:]
+    return graph
