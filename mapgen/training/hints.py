@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn import functional
 
 from mapgen.networks.dinov2 import FEATURE_CHANNELS, FEATURE_STRIDE_PX
 from mapgen.networks.unet import LeanUNet
 
 # That of the student's deepest features.
 HINT_STRIDE_PX = 16
+_MAX_DEVIATIONS = 4.0
 
 
 def crop_hints(
@@ -45,6 +47,7 @@ class HintRegressor(nn.Module):
         for layer in (network.stages[2], network.context):
             layer.register_forward_hook(lambda layer, _, output: self._seen.update({layer: output}))
         self.linear = nn.Linear(network.deepest_width, FEATURE_CHANNELS)
+        self.statistics = nn.BatchNorm1d(FEATURE_CHANNELS, affine=False, momentum=None)
         # From zero, its first guesses send no noise into a trained network.
         for values in self.linear.parameters():
             nn.init.zeros_(values)
@@ -56,5 +59,10 @@ class HintRegressor(nn.Module):
         if known.sum() < 2:
             return 0 * self.linear.weight.sum() + 0 * self.linear.bias.sum()
         seen = torch.cat(list(self._seen.values()), 1).permute(0, 2, 3, 1)[known].float()
-        error: Tensor = (self.linear(seen) - wanted[known]).square().mean()
-        return error / wanted[known].var(dim=0).mean().clamp(min=1e-3)
+        return functional.mse_loss(self.linear(seen), self._standardised(wanted[known]))
+
+    def _standardised(self, hints: Tensor) -> Tensor:
+        """By all batches so far. A few of a transformer's channels would otherwise drown out the rest."""
+        self.statistics(hints)
+        scaled = functional.batch_norm(hints, self.statistics.running_mean, self.statistics.running_var)
+        return scaled.clamp(-_MAX_DEVIATIONS, _MAX_DEVIATIONS)

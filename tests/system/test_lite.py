@@ -10,10 +10,10 @@ from pathlib import Path
 
 import httpx
 import pytest
-from tests.support.installing import ROOT, copy_source, files_of, pip
 
 from mapgen.store.run import read_run
 from tests.support.containers import background, private_network
+from tests.support.installing import ROOT, copy_source, files_of, pip
 from tests.support.models import colour_model
 from tests.support.service import wait_until
 
