@@ -222,7 +222,8 @@ class RepairLoop:
         def write(path: Path) -> None:
             predictor = PatchPredictor(model, self.device, self.cache)
             cases = validation_cases(self.source, predictor, max_shift_m=self.refine.max_shift_m)
-            write_text(path, validate(cases).model_dump_json())
+            weights = {name: subset.weight for name, subset in self.source.subsets.items()}
+            write_text(path, validate(cases, weights=weights).model_dump_json())
 
         return Validation.model_validate_json(self._ensure(path, write).read_bytes())
 

@@ -58,7 +58,8 @@ class Validation(BaseModel):
         return {kind: self.classes[kind].usual if kind in self.classes else 1.0 for kind in KINDS}
 
 
-def validate(cases: Iterable[ValidationCase]) -> Validation:
+def validate(cases: Iterable[ValidationCase], *, weights: Mapping[str, float] | None = None) -> Validation:
+    """With `weights`, each subset counts by its weight, as in training, and not by its area."""
     counts: dict[tuple[str, Kind], NDArray[np.float64]] = defaultdict(lambda: np.zeros((2, 256)))
     for case in cases:
         for kind in case.kinds:
@@ -69,8 +70,10 @@ def validate(cases: Iterable[ValidationCase]) -> Validation:
                     case.prediction.heads[kind][where & known], minlength=256
                 )
     pooled = {kind: np.zeros((2, 256)) for kind in KINDS}
-    for (_, kind), histograms in counts.items():
-        pooled[kind] += histograms
+    largest_px = max((histograms.sum() for histograms in counts.values()), default=0)
+    for (subset, kind), histograms in counts.items():
+        share = weights[subset] / max(weights.values()) if weights else None
+        pooled[kind] += histograms * (share * largest_px / max(histograms.sum(), 1) if share else 1)
     validation = score_histograms(pooled)
     for (subset, kind), histograms in counts.items():
         if kind in validation.classes:

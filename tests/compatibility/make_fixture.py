@@ -1,6 +1,6 @@
-"""Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`, or `review-N.zip`.
+"""Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`.
 
-Old ones stay.
+`review-N.zip` and `exports-N.zip` are made likewise. Old ones stay.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from mapgen.distributed.strategy import Strategy
 from mapgen.reviewing.reviewed_map import ReviewedMap
 from mapgen.training.checkpoint import save_checkpoint
 from tests.support import maps
+from tests.support.exports import exported_model
 from tests.support.models import colour_model
 from tests.support.tasks import batch_of, tiny_task
 from tests.support.village import HOUSES, MAIN_STREET, write_labels, write_village
@@ -62,5 +63,13 @@ def make_review(archive):
         shutil.make_archive(str(archive.with_suffix("")), "zip", "out", "review.gpkg")
 
 
+def make_exports(archive):
+    """A model folder with every ONNX file."""
+    with tempfile.TemporaryDirectory() as folder:
+        exported_model(Path(folder)).save(Path(folder, "model"))
+        shutil.make_archive(str(archive.with_suffix("")), "zip", Path(folder, "model"))
+
+
 if __name__ == "__main__":
-    (make_review if sys.argv[1].startswith("review") else make)(Path(__file__).with_name(sys.argv[1]))
+    makers = {"format": make, "review": make_review, "exports": make_exports}
+    makers[sys.argv[1].partition("-")[0]](Path(__file__).with_name(sys.argv[1]))

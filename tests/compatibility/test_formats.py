@@ -9,13 +9,14 @@ import pytest
 
 import mapgen
 from mapgen.config.loading import load_recipe
+from mapgen.model.folder import load_model
 from mapgen.store.run import read_run
 from mapgen.training.checkpoint import load_checkpoint
 from tests.support import maps
 from tests.support.reviews import delivered, length_by_review
 from tests.support.service import running, service_for
 from tests.support.tasks import tiny_task
-from tests.support.village import HOUSES, read_features, write_labels
+from tests.support.village import HOUSES, read_features, write_labels, write_village
 
 
 @pytest.fixture(params=["format-1.zip", "format-2.zip"])
@@ -86,3 +87,14 @@ def test_stored_decisions_apply_to_a_new_map(tmp_path):
     }
     assert buildings == {"b30_30": ("accepted", 120), "b90_30": ("edited", 200)}
     assert length_by_review(tmp_path / "out") == pytest.approx({None: 280, "edited": 100}, abs=0.5)
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_stored_exports_map_the_village(tmp_path, precision):
+    shutil.unpack_archive(Path(__file__).with_name("exports-1.zip"), tmp_path / "model")
+    exports = load_model(tmp_path / "model").exports
+    assert len(exports.graphs) == 3
+    assert exports.screen_threshold > 0
+    recipe, village = mapgen.Recipe(mapping={"precision": precision}), write_village(tmp_path / "village.tif")
+    result = mapgen.predict(village, recipe=recipe, model=tmp_path / "model", out=tmp_path / "out")
+    assert (result.buildings, result.roads) == (9, 3)

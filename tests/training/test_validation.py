@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from mapgen.training.validation import score_histograms
+from mapgen.training.prediction import PatchPrediction
+from mapgen.training.validation import ValidationCase, score_histograms, validate
 
 
 def histograms(labelled, others):
@@ -31,3 +32,16 @@ def test_missing_labels_do_not_move_the_threshold():
 
 def test_a_class_without_labels_is_not_scored():
     assert score_histograms({"road": histograms({}, {9: 5})}).classes == {}
+
+
+def test_subsets_count_by_their_weight_and_not_by_their_area():
+    def case(subset, side_px, doubtful_is_roof):
+        probability = np.tile(np.uint8([250, 100, 0]), (side_px, side_px))
+        roofs = probability >= (100 if doubtful_is_roof else 250)
+        targets = {"building": roofs * np.uint8(255), "building_weight": np.ones_like(probability)}
+        prediction = PatchPrediction(None, np.ones_like(roofs), {"building": probability}, {})
+        return ValidationCase(prediction, targets, ["building"], subset)
+
+    cases = [case("wide", 100, True), case("narrow", 10, False)]
+    assert validate(cases).classes["building"].threshold < 100 / 255
+    assert validate(cases, weights={"wide": 1, "narrow": 4}).classes["building"].threshold > 100 / 255
