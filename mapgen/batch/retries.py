@@ -3,11 +3,13 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
 import shapely
 
+from mapgen.batch.read_ahead import ReadAhead
 from mapgen.errors import SourceError
 from mapgen.geo import Window
 from mapgen.imagery.image import Image
@@ -43,9 +45,14 @@ def attempt_squares(mapper: Mapper, mosaic: Mosaic, cell: Window, squares: Seque
 
 
 def attempt_cell(mapper: Mapper, mosaic: Mosaic, cell: Window) -> CellResult:
-    return combine(
-        cell, (attempt_squares(mapper, mosaic, cell, batch) for batch in mapper.batches(mosaic, cell))
-    )
+    batches, parts = mapper.batches(mosaic, cell), []
+    with closing(ReadAhead(mosaic, mapper.predictor.card)) as ahead:
+        for batch in batches:
+            ahead.expect(batch)
+        for batch in batches:
+            ahead.begin(batch)
+            parts.append(attempt_squares(mapper, mosaic, cell, batch))
+    return combine(cell, parts)
 
 
 def failed_cell(mosaic: Mosaic, cell: Window, reason: str) -> CellResult:

@@ -1,14 +1,16 @@
 """Mapping on the cores of this process."""
 
+import math
 import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import cv2
-from dask.system import cpu_count
 
+from mapgen.batch.read_ahead import ReadAhead
 from mapgen.batch.retries import attempt_squares, combine
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
@@ -25,8 +27,26 @@ MIN_GPU_THREADS = 3
 
 def available_cores() -> int:
     """The cores that this job may use, by its affinity, its container's quota and Slurm."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     granted = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return max(1, min(int(cpu_count()), int(granted))) if granted.isdecimal() else int(cpu_count())
+    return max(1, min(cores, _quota_cores() or cores, int(granted) if granted.isdecimal() else cores))
+
+
+def _quota_cores(root: Path = Path("/sys/fs/cgroup")) -> int | None:
+    """The limit of the control group, in version 2 or 1. Dask knows it too, but is slow to import."""
+    own = ""
+    with suppress(OSError):
+        own = Path("/proc/self/cgroup").read_text(encoding="utf-8").strip().rpartition(":/")[2]
+    for files in (
+        [root / own / "cpu.max"],
+        [root / "cpu.max"],
+        [root / "cpu" / "cpu.cfs_quota_us", root / "cpu" / "cpu.cfs_period_us"],
+    ):
+        with suppress(OSError, ValueError):  # no such file, or no limit
+            quota_us, period_us = map(int, b" ".join(file.read_bytes() for file in files).split())
+            if quota_us > 0:
+                return math.ceil(quota_us / period_us)
+    return None
 
 
 def use_one_core() -> None:
@@ -61,10 +81,16 @@ def map_on_threads(
         cell, parts = started.popleft()
         return combine(cell, map(result_of, parts))
 
-    with _pool(threads) as pool:
+    def map_batch(cell: Window, batch: Sequence[Window]) -> CellResult:
+        ahead.begin(batch)
+        return work(mapper, mosaic, cell, batch)
+
+    with closing(ReadAhead(mosaic, mapper.predictor.card)) as ahead, _pool(threads) as pool:
         for cell in cells:
             batches = mapper.batches(mosaic, cell)
-            started.append((cell, [pool.submit(work, mapper, mosaic, cell, b) for b in batches]))
+            for batch in batches:
+                ahead.expect(batch)
+            started.append((cell, [pool.submit(map_batch, cell, batch) for batch in batches]))
             waiting += len(batches)
             while started and waiting - len(started[0][1]) >= _AHEAD * threads:
                 waiting -= len(started[0][1])

@@ -32,6 +32,8 @@ class SourceSettings(Settings):
     # The pause doubles with each retry.
     retry_wait_s: NonNegativeFloat = 1.0
     timeout_s: PositiveFloat = 60.0
+    # The speed of the connection, from which `plan` works out the time of downloads.
+    download_mbit_s: PositiveFloat = 100.0
 
     @property
     def cache_folder(self) -> Path:

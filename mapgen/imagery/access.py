@@ -6,6 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -20,15 +21,20 @@ from tenacity import Retrying
 
 from mapgen.config.network import TLS_REMEDY, USER_AGENT, Signer, ca_bundle, redact, redact_record, retrying
 from mapgen.config.sources import SourceSettings
-from mapgen.errors import SourceError
+from mapgen.errors import MapgenError, SourceError
 from mapgen.imagery.breaker import Breaker
 from mapgen.imagery.discover import is_url
 
 T = TypeVar("T")
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError, CRSError, UnicodeError)
-# Enough for a row of windows across a striped file 25,000 px wide. GDAL's default is 5% of the machine.
-CACHE_BYTES = 64 * 2**20
+# For GeoTIFFs, GDAL's own cache only serves the reads in progress. Its default is 5% of the machine.
+CACHE_BYTES = 8 * 2**20
+# For other formats and for large blocks. It holds a row of windows across a VRT of strips 25,000 px wide.
+LARGE_CACHE_BYTES = 64 * 2**20
+
+# Requests that run ahead of the reads, in one process. Ten hide 150 ms at about 30 megapixels a second.
+CONNECTIONS = 10
 
 # The first refusal may be an expired token, and the second a clock that is a little off.
 _MAX_REFUSALS = 3
@@ -71,6 +77,14 @@ class Access:
             raise
         self.breaker.succeeded(location)
         return result
+
+    def attempt_early(self, location: str, action: Callable[[], object]) -> None:
+        """One try, ahead of need. A failure is left for the read that needs the result to meet and report."""
+        _set_up_gdal()
+        with suppress(MapgenError, *GDAL_ERRORS), rasterio.Env(**self._options(location)):
+            self.breaker.check(location)
+            if self.breaker.may_retry(location):
+                action()
 
     def _retrying(self, location: str) -> Retrying:
         refusals = itertools.count(1)
@@ -132,10 +146,14 @@ def cause_of(error: BaseException) -> str:
     return " ".join(redact(str(error)).split()).rstrip(".")
 
 
+def cap_gdal_cache(size_bytes: int) -> None:
+    if "GDAL_CACHEMAX" not in os.environ:
+        set_gdal_config("GDAL_CACHEMAX", size_bytes)
+
+
 @cache
 def _set_up_gdal() -> None:
-    if "GDAL_CACHEMAX" not in os.environ:
-        set_gdal_config("GDAL_CACHEMAX", CACHE_BYTES)
+    cap_gdal_cache(CACHE_BYTES)
     warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # we raise our own error for it
     for name in ("_base", "_env", "_err", "_io", "env"):
         logging.getLogger(f"rasterio.{name}").addFilter(redact_record)

@@ -48,6 +48,16 @@ def find_collar(
     return white if _cuts_an_edge(white, read, shape, math.ceil(MAX_WHITE_ROOF_M / resolution_m)) else None
 
 
+def probe_windows(shape: tuple[int, int]) -> list[Window]:
+    """The pixels at which the search begins. Row by row, because a PNG or a JPEG decodes from the top."""
+    rows, cols = (np.linspace(0, size - 1, _PROBES + 2, dtype=int).tolist() for size in shape)
+    return [
+        Window(col, row, 1, 1)
+        for row, col in product(rows, cols)
+        if row in (rows[0], rows[-1]) or col in (cols[0], cols[-1])
+    ]
+
+
 def _cuts_an_edge(
     collar: Collar, read: Callable[[Window], _Rgb | None], shape: tuple[int, int], reach: int
 ) -> bool:
@@ -58,15 +68,14 @@ def _cuts_an_edge(
         return np.zeros(1, bool) if rgb is None else collar.matches(rgb).ravel()
 
     height, width = shape
-    rows, cols = (np.linspace(0, size - 1, _PROBES + 2, dtype=int).tolist() for size in shape)
-    # Row by row, because a PNG or a JPEG decodes from the top.
-    for row, col in product(rows, cols):
+    for probe in probe_windows(shape):
+        row, col = probe.row_off, probe.col_off
         lines = []
         if row in (0, height - 1) and width > reach:
             lines.append(Window(col - reach, row, 2 * reach + 1, 1))
         if col in (0, width - 1) and height > reach:
             lines.append(Window(col, row - reach, 1, 2 * reach + 1))
-        if lines and fill_in(Window(col, row, 1, 1)).all():
+        if lines and fill_in(probe).all():
             for line in lines:
                 fill = fill_in(line.crop(height, width))
                 ends = np.flatnonzero(~np.pad(fill, 1))

@@ -10,7 +10,7 @@ from rasterio.windows import Window
 
 from mapgen.imagery.bands import Bands, choose_bands, natural_colour
 from mapgen.imagery.collar import Collar
-from mapgen.imagery.radiometry import find_opaque, find_white, to_bytes
+from mapgen.imagery.radiometry import Values, find_opaque, find_white, to_bytes
 
 Rgb = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
@@ -57,15 +57,31 @@ class Colours:
         white = find_white(dataset, bands.numbers, overviews=overviews)
         return cls(bands, white, None, alpha, has_mask, nodata, is_lossy(dataset))
 
-    def read(self, dataset: DatasetReader, window: Window) -> tuple[Rgb, Mask, Mask]:
-        """The colours, the pixels that may be valid, and those that have the colour of nodata fill."""
-        values = dataset.read(self.bands.numbers, window=window)
-        valid = np.ones(values.shape[1:], dtype=bool)
-        fill = np.zeros_like(valid)
+    @property
+    def planes(self) -> int:
+        return len(self.bands.numbers) + bool(self.has_mask or self.alpha)
+
+    def read_values(self, dataset: DatasetReader, window: Window) -> Values:
+        """The bands as they are stored. If there is a mask or an alpha, a last plane is 0 where it hides."""
+        numbers = self.bands.numbers
+        if self.alpha and dataset.dtypes[self.alpha[0] - 1] == dataset.dtypes[numbers[0] - 1]:
+            # In one read, because GDAL may not hold the blocks until a second.
+            values = dataset.read((*numbers, self.alpha[0]), window=window)
+            values[-1] = values[-1] >= self.alpha[1] / 2
+        else:
+            values = dataset.read(numbers, window=window)
+            if self.has_mask or self.alpha:
+                values = np.concatenate([values, np.ones_like(values[:1])])
+            if self.alpha:
+                values[-1] = dataset.read(self.alpha[0], window=window) >= self.alpha[1] / 2
         if self.has_mask:
-            valid &= dataset.read_masks(self.bands.numbers[0], window=window) > 0
-        if self.alpha:
-            valid &= dataset.read(self.alpha[0], window=window) >= self.alpha[1] / 2
+            values[-1] *= dataset.read_masks(numbers[0], window=window) > 0
+        return np.asarray(values)
+
+    def interpret(self, values: Values) -> tuple[Rgb, Mask, Mask]:
+        """The colours, the pixels that may be valid, and those that have the colour of nodata fill."""
+        valid = values[-1] != 0 if self.has_mask or self.alpha else np.ones(values.shape[1:], dtype=bool)
+        values, fill = values[: len(self.bands.numbers)], np.zeros_like(valid)
         if self.palette is not None:
             rgba = self.palette.take(values[0], axis=1, mode="clip")
             if not (self.has_mask or self.alpha) and self.palette[3].all():

@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -19,13 +20,13 @@ from mapgen.config.bbox import describe_bounds
 from mapgen.config.network import redact
 from mapgen.errors import InputError, LimitError, SourceError
 from mapgen.geo.area import swap_hint
-from mapgen.imagery.access import GDAL_ERRORS, Access, cause_of, network_remedy
+from mapgen.imagery.access import CONNECTIONS, GDAL_ERRORS, Access, cause_of, network_remedy
 from mapgen.imagery.bands import USUAL_BANDS, Bands, choose_bands, order_is_unknown
 from mapgen.imagery.dates import flight_date
 from mapgen.imagery.discover import PROPRIETARY, is_url
 from mapgen.imagery.gdal_source import GdalSource
 from mapgen.imagery.georeference import arcgis_correction, compose, crs_of, locate
-from mapgen.imagery.identity import stamps_of
+from mapgen.imagery.identity import remote_version, stamps_of
 from mapgen.imagery.image import Image
 from mapgen.imagery.limits import MAX_BANDS, MAX_BLOCK_BYTES
 from mapgen.imagery.pool import DatasetPool
@@ -33,6 +34,9 @@ from mapgen.imagery.scene import SceneRadiometry, shared_stretch, shared_whites,
 from mapgen.imagery.survey import Survey
 from mapgen.progress import track
 from mapgen.store.files import fingerprint
+
+if TYPE_CHECKING:
+    from mapgen.sources.download import RemoteFile
 
 _DEGREE_M = 111_000
 _SAMPLED_FILES = 16
@@ -107,10 +111,10 @@ def _describe_all(
     refused: list[tuple[str, InputError]] = []
     unnamed: list[str] = []
     in_vrts: dict[str, list[Image]] = {}
-    with track("Opening imagery", len(locations)) as update:
+    with track("Opening imagery", len(locations)) as update, _opening(locations, pool, bands) as describe:
         for done, location in enumerate(locations, 1):
             try:
-                file = pool.access.attempt(location, partial(_describe, location, pool, bands))
+                file = describe(location)
                 images.append(file.image)
                 data_types[location] = file.data_type
                 if file.assumes_bands:
@@ -139,6 +143,26 @@ def _describe_all(
             f" (like {len(unnamed) - 1} more)" if len(unnamed) > 1 else "",
         )
     return _with_unique_ids(images), data_types, [(uri, str(error)) for uri, error in refused]
+
+
+@contextmanager
+def _opening(
+    locations: Sequence[str], pool: DatasetPool, bands: Bands | None
+) -> Iterator[Callable[[str], _Description]]:
+    """URLs are opened side by side, and asked for their versions meanwhile: each step is a round trip."""
+    threads = ThreadPoolExecutor(CONNECTIONS, "mapgen-open")
+
+    def describe(location: str, version: "Future[RemoteFile | None] | None" = None) -> _Description:
+        return pool.access.attempt(location, partial(_describe, location, pool, bands, version))
+
+    try:
+        urls = {
+            url: threads.submit(describe, url, threads.submit(remote_version, url, pool.access))
+            for url in filter(is_url, locations)
+        }
+        yield lambda location: urls[location].result() if location in urls else describe(location)
+    finally:
+        threads.shutdown(cancel_futures=True)
 
 
 def _replaces(vrt: Image, source: Image) -> bool:
@@ -174,7 +198,9 @@ def _public(location: str) -> str:
     return redact(location) if is_url(location) else location
 
 
-def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> _Description:
+def _describe(
+    location: str, pool: DatasetPool, bands: Bands | None, remote: "Future[RemoteFile | None] | None"
+) -> _Description:
     uri, alone = _public(location), pool.access.drivers is not None
     name = PurePath(unquote(uri) if is_url(uri) else uri).stem
     with pool.borrow(location) as dataset:
@@ -191,7 +217,7 @@ def _describe(location: str, pool: DatasetPool, bands: Bands | None) -> _Descrip
         header: list[object] = [crs, transform[:6], dataset.shape, dataset.dtypes, dataset.nodata]
         if chosen != USUAL_BANDS:  # an .aux.xml may name the bands
             header.append(chosen)
-        stamps = stamps_of(location, dataset, pool.access)
+        stamps = stamps_of(location, dataset, pool.access, remote.result() if remote else None)
         assumes_bands, data_type = bands is None and order_is_unknown(dataset), dataset.dtypes[0]
     version = fingerprint(header, list(stamps.values()))
     image = Image(name, uri, date, footprint, resolution_m, version, None if uri == location else location)

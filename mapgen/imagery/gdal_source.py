@@ -1,6 +1,7 @@
 """The part of an ImageSource that is common to all images that GDAL opens by a path or a URL."""
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -13,16 +14,17 @@ from rasterio.dtypes import dtype_rev, typename_fwd
 
 from mapgen.errors import InputError, MapgenError, SourceError
 from mapgen.geo import Window
-from mapgen.imagery.access import GDAL_ERRORS, cause_of, network_remedy
+from mapgen.imagery.access import CACHE_BYTES, GDAL_ERRORS, cap_gdal_cache, cause_of, network_remedy
 from mapgen.imagery.bands import Bands
-from mapgen.imagery.colours import Colours, Mask, Rgb
+from mapgen.imagery.colours import Colours
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.georeference import arcgis_correction, compose, crs_of
 from mapgen.imagery.identity import normal_path, stored_file
 from mapgen.imagery.image import Image
 from mapgen.imagery.pool import DatasetPool
+from mapgen.imagery.pyramid import PyramidLevel
 from mapgen.imagery.raster import RINGING_PX, Raster, grown
-from mapgen.imagery.resample import resample
+from mapgen.imagery.resample import load, resample
 from mapgen.imagery.scene import SceneRadiometry
 from mapgen.imagery.source import ImagePixels, QgisRaster
 from mapgen.imagery.survey import Survey, survey_header, survey_pixels
@@ -45,14 +47,22 @@ class GdalSource:
         """With `samples_pixels`, each file is checked for a collar, haze and underexposure."""
         self.images, self.unreadable, self.bands = images, unreadable, bands
         self._pool, self._samples_pixels = pool, samples_pixels
-        self._surveys: dict[str, Survey] = {}
         self._scene = SceneRadiometry()
+        self._surveys: dict[str, Survey] = {}
+        self._levels: dict[tuple[str, int], PyramidLevel] = {}
+        self._opening: dict[str, threading.RLock] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_surveys": {}}
+        return self.__dict__ | {"_surveys": {}, "_levels": {}, "_opening": {}}
 
     def read(self, image: Image, window: Window) -> ImagePixels:
         return self._attempt(image, partial(self._read, image, window))
+
+    def prefetch(self, image: Image, window: Window) -> None:
+        def fetch() -> None:
+            load(self._raster(image, window.grid.resolution_m), window)
+
+        self._pool.access.attempt_early(image.location, fetch)
 
     def identity(self, image: Image) -> str:
         shared = self._scene.key_of(image)
@@ -82,6 +92,8 @@ class GdalSource:
 
     def close(self) -> None:
         self._pool.forget()
+        self._pool.blocks.clear()
+        cap_gdal_cache(CACHE_BYTES)
 
     def _members(self, location: str) -> list[str]:
         with self._pool.access.open(location) as dataset:
@@ -98,7 +110,11 @@ class GdalSource:
                 height=file.height,
                 data_type=typename_fwd[dtype_rev[file.dtypes[0]]],
                 block=file.block_shapes[0],
-                colours=self._in_scene(image, Colours.of(file, self.bands, overviews=True)),
+                colours=(
+                    self._surveys[image.id].colours
+                    if image.id in self._surveys
+                    else self._in_scene(image, Colours.of(file, self.bands, overviews=True))
+                ),
             )
 
     def _in_scene(self, image: Image, colours: Colours) -> Colours:
@@ -123,41 +139,47 @@ class GdalSource:
         return survey_header(image.location, self._pool, self.bands)
 
     def _survey(self, image: Image) -> Survey:
-        if image.id not in self._surveys:
-            file = self._header(image)
-            file = replace(file, colours=self._in_scene(image, file.colours))
-            self._surveys[image.id] = (
-                survey_pixels(image.location, self._pool, file) if self._samples_pixels else file
-            )
-        return self._surveys[image.id]
+        with self._lock_of(image):
+            if image.id not in self._surveys:
+                file = self._header(image)
+                file = replace(file, colours=self._in_scene(image, file.colours))
+                self._surveys[image.id] = (
+                    survey_pixels(image.location, self._pool, file) if self._samples_pixels else file
+                )
+            return self._surveys[image.id]
+
+    def _lock_of(self, image: Image) -> threading.RLock:
+        """Threads reach a new file together, and one of them should read its header."""
+        return self._opening.setdefault(image.id, threading.RLock())
 
     def _read(self, image: Image, window: Window) -> ImagePixels:
-        file = self._survey(image)
+        file, raster = self._survey(image), self._raster(image, window.grid.resolution_m)
         if file.colours.has_noisy_collar:
             margin = math.ceil(RINGING_PX * file.resolution_m / window.grid.resolution_m) + 1
             outer = window.expand(margin)
-            rgb, valid = self._resampled(image, file, outer)
+            rgb, valid = resample(raster, outer)
             down, across = window.slices(outer)
             pixels = ImagePixels(
                 rgb[:, down, across], valid[down, across], grown(~valid, margin)[down, across]
             )
         else:
-            pixels = ImagePixels(*self._resampled(image, file, window))
+            pixels = ImagePixels(*resample(raster, window))
         stretch = self._scene.stretch_of(image, file.levels)
         return replace(pixels, rgb=stretch.apply(pixels.rgb)) if stretch else pixels
 
-    def _resampled(self, image: Image, file: Survey, window: Window) -> tuple[Rgb, Mask]:
-        wanted_m = window.grid.resolution_m
+    def _raster(self, image: Image, wanted_m: float) -> Raster:
+        file = self._survey(image)
         # Most overviews are built by dropping pixels, so a local file is read one level finer and averaged.
         # A URL is not, because that would download four times the bytes.
         most = 1.02 * wanted_m / file.resolution_m / (1 if is_url(image.uri) else 2)
         overview = sum(factor <= most for factor in file.overview_factors)
-        with self._pool.borrow(image.location, overview=overview) as dataset:
-            native_m = file.resolution_m * file.shape[1] / dataset.width
-            step = Raster.step_for(native_m=native_m, wanted_m=wanted_m)
-            require = partial(file.require, scale=file.shape[1] / dataset.width)
-            raster = Raster(dataset, file.crs, file.colours, step, native_m * step, file.correction, require)
-            return resample(raster, window)
+        with self._lock_of(image):
+            if (image.id, overview) not in self._levels:
+                self._levels[image.id, overview] = file.level(image.location, self._pool, overview=overview)
+            level = self._levels[image.id, overview]
+        native_m = file.resolution_m * file.shape[1] / level.shape[1]
+        step = Raster.step_for(native_m=native_m, wanted_m=wanted_m)
+        return Raster(level, file.crs, file.colours, step, native_m * step, file.correction)
 
 
 def gdal_path(uri: str) -> str:

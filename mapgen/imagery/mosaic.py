@@ -23,7 +23,7 @@ from mapgen.imagery.discover import find_rasters, is_url
 from mapgen.imagery.files import FileSource
 from mapgen.imagery.footprints import FootprintIndex, enclose
 from mapgen.imagery.image import Image
-from mapgen.imagery.source import ImageSource
+from mapgen.imagery.source import ImageSource, PrefetchingSource
 from mapgen.store.files import fingerprint
 
 # Bounds the memory that resampling takes beside the result.
@@ -100,6 +100,21 @@ class Mosaic:
                 wanted[down, across] &= ~settled
         return Pixels(window, rgb, source >= 0, source)
 
+    @cached_property
+    def can_prefetch(self) -> bool:
+        return isinstance(self.source, PrefetchingSource) and any(is_url(image.uri) for image in self.images)
+
+    def prefetch(self, window: Window) -> None:
+        """Download what `read` will probably need: not the images that lie under another's footprint."""
+        if not isinstance(self.source, PrefetchingSource):
+            return
+        above: list[Window] = []
+        for number, part in self._covers(window, None):
+            hidden = shapely.union_all([_box(other) for other in above])
+            if is_url(self.images[number].uri) and not hidden.covers(_box(part)):
+                self.source.prefetch(self.images[number], part)
+            above.append(part)
+
     def fingerprint(self) -> str:
         return self._fingerprint(self.images, self.area)
 
@@ -156,6 +171,10 @@ def _warn_of_infrared(mosaic: Mosaic) -> None:
                     "%s looks like colour-infrared. If its plants are red, give --bands cir.", image.uri
                 )
                 return
+
+
+def _box(window: Window) -> Geometry:
+    return shapely.box(window.col, window.row, window.col + window.width, window.row + window.height)
 
 
 def _pieces(window: Window) -> Iterator[Window]:

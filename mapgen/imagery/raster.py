@@ -1,19 +1,18 @@
 """An open file, read in its own pixels or in averages of them."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
 import cv2
 import numpy as np
 from affine import Affine
-from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from mapgen.imagery.collar import MAX_WHITE_ROOF_M
 from mapgen.imagery.colours import Colours, Mask, Rgb
 from mapgen.imagery.georeference import compose
+from mapgen.imagery.pyramid import PyramidLevel
 
 # A patch with the colour of blank ground is a shadow or a white roof up to this size.
 MAX_SPECK_M = 40.0
@@ -29,15 +28,13 @@ _NEARLY_WHITE = 225
 class Raster:
     """A dataset seen in pixels that are each the mean of `step` by `step` of its own."""
 
-    dataset: DatasetReader
+    level: PyramidLevel
     crs: str
     colours: Colours
     step: int
     pixel_m: float
     # Applied to the dataset's own map coordinates.
     correction: Affine
-    # Called before each read of the dataset's pixels. It raises if they cannot be had.
-    require: Callable[[Window], None]
 
     @staticmethod
     def step_for(*, native_m: float, wanted_m: float) -> int:
@@ -45,13 +42,13 @@ class Raster:
 
     @property
     def transform(self) -> Affine:
-        a, b, c, d, e, f = compose(self.correction, self.dataset.transform)[:6]
+        a, b, c, d, e, f = compose(self.correction, self.level.transform)[:6]
         return Affine(a * self.step, b * self.step, c, d * self.step, e * self.step, f)
 
     @property
     def size(self) -> tuple[float, float]:
         """Height and width. The last row and column may be partial."""
-        return self.dataset.height / self.step, self.dataset.width / self.step
+        return self.level.shape[0] / self.step, self.level.shape[1] / self.step
 
     def read(self, rows: range, cols: range) -> tuple[Rgb, Mask]:
         """Colours and validity. The ranges lie within the raster."""
@@ -61,6 +58,10 @@ class Raster:
         if fill.any():
             valid &= ~self._blank(fill, rows, cols)
         return rgb, valid
+
+    def load(self, rows: range, cols: range) -> None:
+        """Fetch the blocks that `read` will need."""
+        self.level.load(Window(*(self.step * n for n in (cols.start, rows.start, len(cols), len(rows)))))
 
     def _read_without_ringing(self, rows: range, cols: range) -> tuple[Rgb, Mask]:
         """Compression leaves a band of nearly white pixels along a white collar, which passes for a roof."""
@@ -119,8 +120,7 @@ class Raster:
         return planes[:3], planes[3] > 127, planes[4] > 127
 
     def _read_native(self, window: Window) -> tuple[Rgb, Mask, Mask]:
-        self.require(window)
-        return self.colours.read(self.dataset, window)
+        return self.colours.interpret(self.level.read(window))
 
     def _average(self, plane: Rgb) -> Rgb:
         if plane[0, 0] in (0, 255) and plane.min() == plane.max():  # as masks mostly are

@@ -8,19 +8,17 @@ import math
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
-from mapgen.geo import Window, transformer
+from mapgen.geo import Grid, Window, transformer
 from mapgen.imagery.colours import Mask, Rgb
 from mapgen.imagery.raster import Raster
+from mapgen.imagery.scaling import Positions, scale
 
 _KNOT_PX = 64
 # Positions are rounded to this fraction of a pixel, which also absorbs the float noise in a file's origin.
 _FRACTION = 32
 # How far the cubic kernel reaches.
 _REACH_PX = 2
-
-Positions = NDArray[np.float64]
 
 
 def resample(raster: Raster, window: Window) -> tuple[Rgb, Mask]:
@@ -31,7 +29,21 @@ def resample(raster: Raster, window: Window) -> tuple[Rgb, Mask]:
     down, across = window.slices(outer)
     if shift := _whole_shift(knots):
         return _copy(raster, window, shift[0] + down.start, shift[1] + across.start)
+    if _shares_axes(raster, window.grid):
+        rows = _between(knots[0, :, :2], down, slice(1))[:, 0]
+        return _scale(raster, window, rows, _between(knots[1, :2], slice(1), across)[0])
     return _warp(raster, window, *(_between(axis, down, across) for axis in knots))
+
+
+def load(raster: Raster, window: Window) -> None:
+    """Fetch the blocks that `resample` will need."""
+    cols, rows = (
+        np.linspace(first, first + size - 1, 3)
+        for first, size in ((window.col, window.width), (window.row, window.height))
+    )
+    positions = _positions(raster, window.grid, cols, rows) / _FRACTION
+    if np.isfinite(positions).all():
+        raster.load(*map(_span, positions, raster.size))
 
 
 def _nothing(window: Window) -> tuple[Rgb, Mask]:
@@ -39,11 +51,15 @@ def _nothing(window: Window) -> tuple[Rgb, Mask]:
 
 
 def _knots(raster: Raster, outer: Window) -> Positions:
-    """The raster's row and column under every knot, in fractions. The centre of its first pixel is 0."""
-    size_m = outer.grid.resolution_m
-    x = (np.arange(outer.col, outer.col + outer.width + 1, _KNOT_PX) + 0.5) * size_m
-    y = (np.arange(outer.row, outer.row + outer.height + 1, _KNOT_PX) + 0.5) * -size_m
-    x, y = transformer(outer.grid.crs, raster.crs).transform(*np.meshgrid(x, y))
+    cols = np.arange(outer.col, outer.col + outer.width + 1, _KNOT_PX, dtype=np.float64)
+    rows = np.arange(outer.row, outer.row + outer.height + 1, _KNOT_PX, dtype=np.float64)
+    return _positions(raster, outer.grid, cols, rows)
+
+
+def _positions(raster: Raster, grid: Grid, cols: Positions, rows: Positions) -> Positions:
+    """The raster's row and column under pixels of the grid, in fractions. Its first pixel's centre is 0."""
+    x, y = (cols + 0.5) * grid.resolution_m, (rows + 0.5) * -grid.resolution_m
+    x, y = transformer(grid.crs, raster.crs).transform(*np.meshgrid(x, y))
     a, b, c, d, e, f = (~raster.transform)[:6]
     with np.errstate(invalid="ignore"):
         return np.asarray((np.stack([d * x + e * y + f, a * x + b * y + c]) - 0.5) * _FRACTION)
@@ -54,6 +70,12 @@ def _whole_shift(knots: Positions) -> tuple[int, int] | None:
     shifts = np.rint(knots) / _FRACTION - np.indices(knots.shape[1:]) * _KNOT_PX
     first = np.rint(shifts[:, :1, :1])
     return (int(first[0, 0, 0]), int(first[1, 0, 0])) if (shifts == first).all() else None
+
+
+def _shares_axes(raster: Raster, grid: Grid) -> bool:
+    """Whether only the size or the offset of its pixels differs from the grid's, as for NAIP at 1 m."""
+    is_upright = raster.transform.b == raster.transform.d == 0
+    return bool(is_upright and transformer(grid.crs, raster.crs).name == "noop")
 
 
 def _copy(raster: Raster, window: Window, top: int, left: int) -> tuple[Rgb, Mask]:
@@ -80,6 +102,20 @@ def _between(knots: Positions, down: slice, across: slice) -> Positions:
     np.rint(positions, out=positions)
     positions /= _FRACTION
     return positions
+
+
+def _scale(raster: Raster, window: Window, row: Positions, col: Positions) -> tuple[Rgb, Mask]:
+    height, width = raster.size
+    rows_inside, cols_inside = (row >= -0.5) & (row < height - 0.5), (col >= -0.5) & (col < width - 0.5)
+    if not (rows_inside.any() and cols_inside.any()):
+        return _nothing(window)
+    rows, cols = _span(row, height), _span(col, width)
+    rgb, valid = raster.read(rows, cols)
+    if not valid.any():
+        return _nothing(window)
+    rgb, valid = scale(rgb, valid, row - rows.start, col - cols.start)
+    valid[~rows_inside], valid[:, ~cols_inside] = False, False
+    return rgb, valid
 
 
 def _warp(raster: Raster, window: Window, row: Positions, col: Positions) -> tuple[Rgb, Mask]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from affine import Affine
 
@@ -70,3 +70,11 @@ class ImageSource(Protocol):
 
     def close(self) -> None:
         """Release open files and connections. Reading opens them again."""
+
+
+@runtime_checkable
+class PrefetchingSource(Protocol):
+    """An ImageSource that can download ahead of its reads."""
+
+    def prefetch(self, image: Image, window: Window) -> None:
+        """Download and keep what `read` will need. A failure is left for `read` to report."""

@@ -1,8 +1,10 @@
 """What is learned from a file before its first read: its header, and a sample of its pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from affine import Affine
@@ -10,17 +12,20 @@ from numpy.typing import NDArray
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from mapgen.imagery.access import GDAL_ERRORS, Access
+from mapgen.imagery.access import CONNECTIONS, GDAL_ERRORS, Access
 from mapgen.imagery.bands import Bands
-from mapgen.imagery.collar import find_collar
+from mapgen.imagery.collar import find_collar, probe_windows
 from mapgen.imagery.colours import Colours, Mask, Rgb, is_lossy
-from mapgen.imagery.discover import is_url
 from mapgen.imagery.georeference import arcgis_correction, compose, crs_of, locate
 from mapgen.imagery.pool import DatasetPool
+from mapgen.imagery.pyramid import PyramidLevel
 from mapgen.imagery.radiometry import sample_windows
 from mapgen.imagery.raster import RINGING_PX, grown
 from mapgen.imagery.stretch import Levels, measure
 from mapgen.imagery.vrt import MemberCheck, members_of
+
+# The patches after which most files have shown both shadows and highlights.
+_USUALLY_ENOUGH = 2
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,11 @@ class Survey:
     # None if its pixels were not sampled, or are too few.
     levels: Levels | None = None
 
-    def require(self, window: Window, *, scale: float = 1.0) -> None:
-        """Check a VRT's members under a window of the file, or of an overview that is `scale` coarser."""
-        (top, bottom), (left, right) = window.toranges()
-        self.members.require(np.array([left, top, right, bottom]) * scale)
+    def level(self, location: str, pool: DatasetPool, *, overview: int = 0) -> PyramidLevel:
+        """Call it within `Access.attempt`."""
+        return PyramidLevel.open(
+            location, pool, self.colours, overview=overview, members=self.members, full_width=self.shape[1]
+        )
 
 
 def survey_header(location: str, pool: DatasetPool, bands: Bands | None) -> Survey:
@@ -66,18 +72,27 @@ def _has_lossy_members(dataset: DatasetReader, access: Access, *, depth: int = 0
 
 def survey_pixels(location: str, pool: DatasetPool, header: Survey) -> Survey:
     """Add the file's collar and its levels. Call it within `Access.attempt`."""
-    colours, sampler = header.colours, _Sampler(location, pool, header)
+    colours, level = header.colours, header.level(location, pool)
+
+    def prefetch(windows: Sequence[Window]) -> None:
+        """One after another, the samples of a URL would take seconds."""
+        if level.blocks.is_remote:
+            with ThreadPoolExecutor(2 * CONNECTIONS, "mapgen-survey") as threads:
+                for window in windows:
+                    threads.submit(pool.access.attempt_early, location, partial(level.load, window))
+
+    prefetch(probe_windows(header.shape))
+    sampler = _Sampler(level, colours)
     collar = find_collar(sampler.rgb, header.shape, resolution_m=header.resolution_m, lossy=colours.lossy)
     found = replace(header, colours=replace(colours, collar=collar))
-    patches = _Sampler(location, pool, found).patches()
+    patches = _Sampler(level, found.colours).patches(prefetch)
     return replace(found, levels=measure(patches, stops_early=not pool.access.settings.stretch))
 
 
 @dataclass(frozen=True)
 class _Sampler:
-    location: str
-    pool: DatasetPool
-    survey: Survey
+    level: PyramidLevel
+    colours: Colours
 
     def rgb(self, window: Window) -> Rgb | None:
         """What a mask hides is grey here: only fill that passes for ground is a collar."""
@@ -85,22 +100,22 @@ class _Sampler:
         if read is None:
             return None
         rgb, valid, _ = read
-        colours = self.survey.colours
-        return np.where(valid, rgb, np.uint8(128)) if colours.has_mask or colours.alpha else rgb
+        return np.where(valid, rgb, np.uint8(128)) if self.colours.has_mask or self.colours.alpha else rgb
 
-    def patches(self) -> Iterator[NDArray[np.uint8]]:
+    def patches(self, prefetch: Callable[[Sequence[Window]], None]) -> Iterator[NDArray[np.uint8]]:
         """The (3, N) colours of each sample, without fill."""
-        colours = self.survey.colours
-        windows = dict.fromkeys(sample_windows(self.survey.shape))
-        for rgb, valid, fill in filter(None, map(self._read, windows)):
-            yield rgb[:, valid & ~(grown(fill, RINGING_PX) if colours.has_noisy_collar else fill)]
+        windows = list(dict.fromkeys(sample_windows(self.level.shape)))
+        for number, window in enumerate(windows):
+            if number == _USUALLY_ENOUGH:
+                prefetch(windows[number:])
+            if read := self._read(window):
+                rgb, valid, fill = read
+                yield rgb[:, valid & ~(grown(fill, RINGING_PX) if self.colours.has_noisy_collar else fill)]
 
     def _read(self, window: Window) -> tuple[Rgb, Mask, Mask] | None:
         try:
-            with self.pool.borrow(self.location) as dataset:
-                self.survey.require(window)
-                return self.survey.colours.read(dataset, window)
+            return self.colours.interpret(self.level.sample(window))
         except GDAL_ERRORS:
-            if is_url(self.location):  # it may pass, and every process must see the same sample
+            if self.level.blocks.is_remote:  # it may pass, and every process must see the same sample
                 raise
             return None  # damage fails the cells that it lies in, and not the whole file

@@ -37,8 +37,11 @@ class Plan(BaseModel):
     fetch_bytes: int
     megapixels_per_s: float
     speed_basis: str
-    # Of mapping on this machine, without training and without waiting for the network.
+    # Of mapping on this machine, without training. Downloads run beside the compute, so the longer counts.
     hours: float
+    # Of streaming alone, at the assumed speed.
+    download_hours: float = 0.0
+    download_mbit_s: float | None = None
 
     def describe(self) -> str:
         scenes = f"about {self.images:,} NAIP tiles, by area" if self.estimated else f"{self.images:,}"
@@ -47,11 +50,16 @@ class Plan(BaseModel):
             "Images": scenes,
             "Cells": f"{self.cells:,}",
         }
-        if self.fetch_bytes:
+        if self.download_mbit_s:
             rows["Download"] = (
                 f"about {_size(self.stream_bytes)} to stream, or {_size(self.fetch_bytes)} to fetch"
             )
-        rows["Mapping"] = f"about {_duration(self.hours)} on this machine, without training and downloads"
+            rows["Streaming"] = (
+                f"about {_duration(self.download_hours)} at {self.download_mbit_s:g} Mbit/s, while mapping. "
+                "Set sources.download_mbit_s to your own speed"
+            )
+        limit = ", limited by the download" if self.download_hours >= self.hours else ""
+        rows["Mapping"] = f"about {_duration(self.hours)} on this machine{limit}, without training"
         rows["Speed"] = (
             f"{_number(self.megapixels_per_s)} megapixels a second, from timing {self.speed_basis}"
         )
@@ -106,17 +114,21 @@ def _plan(
 ) -> Plan:
     megapixels = ground_km2 / _cell(recipe, card)[0] ** 2
     speed = machine_speed(recipe, card, may_load_model=not estimated)
+    stream_bytes = round(min(megapixels * 1e6, remote_pixels) * _BYTES_PER_PIXEL)
+    download_hours = stream_bytes * 8 / 1e6 / recipe.sources.download_mbit_s / 3600
     return Plan(
         area_km2=ground_km2,
         images=images,
         estimated=estimated,
         cells=cells,
         megapixels=megapixels,
-        stream_bytes=round(min(megapixels * 1e6, remote_pixels) * _BYTES_PER_PIXEL),
+        stream_bytes=stream_bytes,
         fetch_bytes=round(remote_pixels * _BYTES_PER_PIXEL),
         megapixels_per_s=speed.megapixels_per_s,
         speed_basis=speed.basis,
-        hours=megapixels / speed.megapixels_per_s / 3600,
+        hours=max(megapixels / speed.megapixels_per_s / 3600, download_hours),
+        download_hours=download_hours,
+        download_mbit_s=recipe.sources.download_mbit_s if remote_pixels else None,
     )
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mapgen.batch.threads import available_cores, map_on_threads
+from mapgen.batch.threads import _quota_cores, available_cores, map_on_threads
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.stitch.sweep import map_mosaic, stitch_results
 from tests.support.scenes import as_set, mapper_for, small_model, town, write_scene
@@ -54,3 +54,19 @@ def test_slurms_grant_limits_the_cores(monkeypatch):
     for granted, expected in (("1", 1), ("9999", available), ("4(x2)", available)):
         monkeypatch.setenv("SLURM_CPUS_PER_TASK", granted)
         assert available_cores() == expected
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+    ],
+)
+def test_a_containers_quota(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text, encoding="utf-8")
+    assert _quota_cores(tmp_path) == cores

@@ -54,6 +54,18 @@ def test_a_small_box_is_searched_but_not_read(naip, model, tmp_path):
     assert {entry["route"] for entry in naip.requests()} == {"search"}
 
 
+def test_a_slow_connection_sets_the_hours(naip, model, tmp_path):
+    def plan(mbit_s):
+        sources = naip.settings(tmp_path, download_mbit_s=mbit_s)
+        return plan_job(Recipe(bbox=(-109.05, 37, -102.05, 41), model=model, sources=sources))
+
+    slow, fast = plan(0.01), plan(1e6)
+    assert slow.hours == slow.download_hours == pytest.approx(slow.stream_bytes / 1250 / 3600)
+    assert "limited by the download" in slow.describe()
+    assert fast.hours == pytest.approx(fast.megapixels / fast.megapixels_per_s / 3600)
+    assert "limited" not in fast.describe()
+
+
 def test_a_state_is_estimated_from_its_area(naip, model, tmp_path):
     area = tmp_path / "wyoming.geojson"
     area.write_text(shapely.to_geojson(shapely.box(-111.05, 41, -104.05, 45)), encoding="utf-8")

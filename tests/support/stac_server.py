@@ -22,6 +22,7 @@ STATE = {
     "page_size": 250,
     "signed": True,
     "etags": True,
+    "latency_s": 0,  # before each answer
     "token_life_s": 2700,
     "token_uses": None,  # the requests after which a token expires early
     "tokens": {},
@@ -53,6 +54,7 @@ class Handler(BaseHTTPRequestHandler):
         with LOCK:
             STATE["log"].append(self.entry)
             self.fault = STATE["faults"][route].pop(0) if STATE["faults"].get(route) else None
+        time.sleep(STATE["latency_s"])
         if isinstance(self.fault, int):
             return self.send(self.fault, b"busy", {"Retry-After": "1"} if self.fault == 429 else {})
         if self.fault == "html":
@@ -105,6 +107,8 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"Accept-Ranges": "bytes"}
         headers |= {"ETag": f'"{path.stat().st_mtime_ns}"'} if STATE["etags"] else {}
         wanted = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        if self.command == "HEAD":
+            return self.send(200, b"", headers | {"Content-Length": size})
         if not wanted or self.fault == "whole":
             return self.send(200, path.read_bytes(), headers)
         first, last = int(wanted[1]), min(int(wanted[2] or size), size - 1)
