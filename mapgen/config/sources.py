@@ -27,6 +27,9 @@ class SourceSettings(Settings):
     # Overpass asks for this pause after it has turned a query away.
     overpass_wait_s: NonNegativeFloat = 30.0
 
+    # `{layer}` stands for place, county, state and cousub.
+    census_url: str = "https://www2.census.gov/geo/tiger/GENZ2025/shp/cb_2025_us_{layer}_500k.zip"
+
     cache: Path | None = None
     retries: int = Field(4, ge=0, le=20)
     # The pause doubles with each retry.

@@ -14,12 +14,17 @@ log = logging.getLogger(__name__)
 
 
 def open_imagery(recipe: Recipe) -> Mosaic:
-    area = read_area(recipe.bbox, recipe.area)
+    area = area_of(recipe)
     if not recipe.imagery:
         return open_catalogue(recipe, require_area(area))
     if recipe.year is not None:
         log.warning("--year chooses among NAIP flights, and is ignored when imagery is given.")
     return open_mosaic(recipe.imagery, area=area, bands=recipe.bands, settings=recipe.sources)
+
+
+def area_of(recipe: Recipe) -> Geometry | None:
+    """The ground that the recipe asks for, in longitude and latitude."""
+    return read_area(recipe.bbox, recipe.area)
 
 
 def require_area(area: Geometry | None) -> Geometry:

@@ -4,13 +4,13 @@ from pydantic import BaseModel
 from shapely import Geometry
 
 from mapgen.config.recipe import Recipe
-from mapgen.geo.area import area_km2, read_area
+from mapgen.geo.area import area_km2
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.footprints import FootprintIndex
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.model.card import ModelCard
 from mapgen.model.folder import load_model
-from mapgen.pipeline.imagery import open_catalogue, open_imagery, require_area
+from mapgen.pipeline.imagery import area_of, open_catalogue, open_imagery, require_area
 from mapgen.pipeline.speed import machine_speed
 from mapgen.sources.naip import contiguous_us, no_imagery
 
@@ -71,7 +71,7 @@ def plan_job(recipe: Recipe, mosaic: Mosaic | None = None) -> Plan:
     card = load_model(recipe.model).card
     if mosaic is not None or recipe.imagery:
         return _from_mosaic(recipe, mosaic or open_imagery(recipe), card)
-    area = require_area(read_area(recipe.bbox, recipe.area))
+    area = require_area(area_of(recipe))
     if area_km2(area) <= MAX_SEARCH_KM2:
         return _from_mosaic(recipe, open_catalogue(recipe, area), card)
     ground = area.simplify(_SIMPLIFY_DEGREES)

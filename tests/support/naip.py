@@ -26,6 +26,7 @@ class Naip:
     def settings(self, folder, **fields):
         """Settings in which every service is on loopback, with a cache of their own and no pauses."""
         urls = {"stac_url": "stac", "token_url": "token", "overpass_url": "none", "geofabrik_url": "none"}
+        urls["census_url"] = "none"
         usual = {key: f"{self.url}/{path}" for key, path in urls.items()}
         usual |= {"cache": Path(folder) / "cache", "retry_wait_s": 0, "overpass_wait_s": 0, "retries": 3}
         return SourceSettings(**usual | fields)
