@@ -24,8 +24,8 @@ import psutil
 import shapely
 
 from benchmarks.service import connect, serve
+from mapgen.export.geopackage import add_to_geopackage
 from mapgen.export.layers import OutputLayer
-from mapgen.export.tables import add_to_geopackage
 from mapgen.geo import Feature, Kind, Value
 from mapgen.geo.feature import GEOMETRY_TYPES
 from mapgen.service.xyz import Tile

@@ -1,41 +1,59 @@
-"""Whether the stitch takes linear time and bounded memory.
+"""The driver's share of the CPU time of a map on Dask, and whether time and memory stay flat as it grows.
 
-    python benchmarks/stitch_scaling.py [--features 2000000]
+    python -m benchmarks.stitch_scaling [--features 200000 2000000] [--workers 2] [--imagery TOWN.tif]
 
-The features are generated: one window of a drawn town is vectorized, and copied over a square of ground.
-Its streets form one network, and houses lie across every border. A fresh process stitches the cells and
-writes the indexed feature file, at the full size and at a tenth. Generating the cells is not counted.
+Each size is a whole run of the mapping stage in a fresh process, from the cells to the report, on a local
+cluster. The driver's time is all that its process uses: imports, Dask's scheduler, the disk and every file.
+The workers' time is that within their tasks.
+
+Only the mapping of cells is simulated. One window of a drawn town is vectorized, and workers copy it over a
+square of ground: its streets form one network, and houses lie across every border. Making the copies is not
+counted. In its place stands the CPU time that the default model needs for as many pixels, from reading to
+vectorizing. That rate is measured here, on `--imagery` or else on the demo's town.
+
+`--workers 0` stitches in the driver, as a run without Dask does.
 """
 
 import argparse
 import json
 import math
 import multiprocessing
+import resource
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-import psutil
+import rasterio
 import shapely
 
+from mapgen.batch.threads import use_one_core
+from mapgen.batch.worker import MappedCell
 from mapgen.config.mapping import MappingSettings
+from mapgen.config.recipe import Recipe
+from mapgen.export.coverage import area_m2
 from mapgen.geo import Grid, Window
 from mapgen.imagery.image import Image
-from mapgen.imagery.mosaic import Pixels
+from mapgen.imagery.mosaic import Pixels, open_mosaic
+from mapgen.inference.backends import predictor_for
 from mapgen.inference.extract import extract
 from mapgen.inference.features import Origin, building_features
+from mapgen.inference.mapper import Mapper, StageClock
 from mapgen.inference.results import CellResult, WindowResult
 from mapgen.inference.windows import WindowInput
-from mapgen.model.card import ModelCard
-from mapgen.stitch.sweep import stitch_cells
-from mapgen.store.features import FeatureFile
+from mapgen.memory import keep_freed_memory
+from mapgen.model.folder import load_model
+from mapgen.pipeline.mapping import map_imagery
+from mapgen.store.coverage import mapped_polygons
 from mapgen.vectorize.graph import Graph
 
-CARD, SETTINGS = ModelCard(), MappingSettings()
+CARD, SETTINGS = load_model(None).card, MappingSettings()
 GRID = Grid(11, CARD.resolution_m)
 CELL_PX = CARD.window_px * SETTINGS.windows_per_cell
 FIRST = Window(GRID, 240 * CELL_PX, -2100 * CELL_PX, CARD.window_px, CARD.window_px)
@@ -45,7 +63,7 @@ FEATURES_PER_WINDOW = (CARD.window_px // BLOCK_PX) ** 2 * ((BLOCK_PX // LOT_PX -
 
 
 class Town:
-    def __init__(self, features: int) -> None:
+    def __init__(self) -> None:
         seen = FIRST.expand(CARD.halo_px)
         along = np.arange(seen.width) - CARD.halo_px + 10
         street = (along % BLOCK_PX - 138) ** 2 < 7**2
@@ -58,18 +76,9 @@ class Town:
             WindowInput(FIRST, FIRST, pixels), prediction, IMAGES, CARD.thresholds, SETTINGS.vectors
         )
         self._houses_m = GRID.to_metres(np.array([house.geometry for house in self._first.buildings]))
-        side_px = round(math.sqrt(features / FEATURES_PER_WINDOW)) * CARD.window_px
-        self._ground = replace(FIRST, width=side_px, height=side_px)
-        self.generating_s, self.peak_bytes = 0.0, 0
 
-    def cells(self) -> Iterator[CellResult]:
-        for cell in self._ground.cells(CELL_PX):
-            started = time.process_time()
-            squares = [square for square in cell.cells(CARD.window_px) if square.intersection(self._ground)]
-            result = CellResult(cell, [self._copy(square) for square in squares])
-            self.peak_bytes = max(self.peak_bytes, psutil.Process().memory_info().rss)
-            self.generating_s += time.process_time() - started
-            yield result
+    def cell(self, cell: Window) -> CellResult:
+        return CellResult(cell, [self._copy(square) for square in cell.cells(CARD.window_px)])
 
     def _copy(self, square: Window) -> WindowResult:
         cols, rows = square.col - FIRST.col, square.row - FIRST.row
@@ -95,32 +104,88 @@ class Town:
                 for part in self._first.fragments
             ],
             roads=Graph(points, self._first.roads.links),
+            coverage=mapped_polygons(square, np.zeros((1, 1), np.int32), IMAGES),
         )
 
 
-def measure(features: int) -> dict[str, float]:
-    town, started = Town(features), time.process_time()
+_town = cache(Town)
+
+
+def generate_cell(_job_name: str, cell: Window) -> MappedCell:
+    return MappedCell(_town().cell(cell).encode(), None, {}, predictor="generated")
+
+
+def mapping_cpu_s_per_mpx(imagery: Path | None) -> float:
+    from mapgen.demo.town import draw_town
+
+    keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
-        stitched = stitch_cells(town.cells(), IMAGES, CARD, SETTINGS.vectors)
-        file = FeatureFile.write(Path(folder, "features.sqlite"), stitched)
-        cpu_s = time.process_time() - started - town.generating_s
-        return {
-            "features": file.count(),
-            "roads": file.count("road"),
-            "cpu_s": round(cpu_s, 2),
-            "cpu_us_per_feature": round(1e6 * cpu_s / file.count(), 1),
-            "peak_mib": round(town.peak_bytes / 2**20),
-        }
+        mosaic = open_mosaic([imagery or draw_town(Path(folder), size_px=1536).imagery])
+        mapper = Mapper(predictor_for(load_model(None), SETTINGS, device="cpu"), SETTINGS)
+        use_one_core()
+        cells = list(mapper.cells(mosaic))
+        mapper.map_squares(mosaic, mapper.batches(mosaic, cells[0])[0], StageClock())  # warms up
+        cpu_s = sum(sum(mapper.map_cell(mosaic, cell).cpu_s.values()) for cell in cells)
+        return cpu_s / (area_m2(mosaic.footprint) / CARD.resolution_m**2 / 1e6)
+
+
+def measure(features: int, workers: int, mapping_s_per_mpx: float) -> dict[str, float]:
+    keep_freed_memory()
+    cells = features / FEATURES_PER_WINDOW / SETTINGS.windows_per_cell**2
+    across = max(1, round(math.sqrt(cells)))
+    ground = replace(FIRST, width=across * CELL_PX, height=math.ceil(cells / across) * CELL_PX)
+    with tempfile.TemporaryDirectory() as name:
+        scene = Path(name, "town.tif")
+        layout = {"width": ground.width, "height": ground.height, "count": 3, "dtype": "uint8", "tiled": True}
+        rasterio.open(scene, "w", crs=GRID.crs, transform=ground.transform, sparse_ok=True, **layout).close()
+        recipe = Recipe(out=Path(name, "map"), mapping=MappingSettings(workers=workers or None))
+        generating_s, started_s = 0.0, time.process_time()
+
+        def generate_here(_mapper: Mapper, _mosaic: object, wanted: Iterable[Window]) -> Iterator[CellResult]:
+            nonlocal generating_s
+            for cell in wanted:
+                before_s = time.process_time()
+                result = _town().cell(cell)
+                generating_s += time.process_time() - before_s
+                yield result
+
+        # By the module's own name, under which the workers can import it.
+        with (
+            patch("mapgen.batch.remote.map_cell", import_module(__spec__.name).generate_cell),
+            patch("mapgen.batch.job.map_on_threads", generate_here),
+        ):
+            result = map_imagery(recipe, open_mosaic([scene]), load_model(None))
+        driver_s, count = time.process_time() - generating_s, result.buildings + result.roads
+    tasks_s = result.timings_s["stitching_cpu"] + result.timings_s["encoding_cpu"]
+    if not workers:
+        driver_s -= tasks_s
+    mapping_s = mapping_s_per_mpx * ground.width * ground.height / 1e6
+    return {
+        "features": count,
+        "driver_s": round(driver_s, 2),
+        "of_it_imports_s": round(started_s, 2),
+        "stitching_s": round(result.timings_s["stitching_cpu"], 2),
+        "encoding_s": round(result.timings_s["encoding_cpu"], 2),
+        "simulated_mapping_s": round(mapping_s, 1),
+        "driver_us_per_feature": round(1e6 * driver_s / count, 1),
+        "tasks_us_per_feature": round(1e6 * tasks_s / count, 1),
+        "driver_share": round(driver_s / (driver_s + tasks_s + mapping_s), 4),
+        "driver_share_without_mapping": round(driver_s / (driver_s + tasks_s), 4),
+        "driver_peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--features", type=int, default=2_000_000)
-    features = parser.parse_args().features
+    parser.add_argument("--features", type=int, nargs="+", default=[200_000, 2_000_000])
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--imagery", type=Path, help="a few megapixels of a town")
+    options = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        small, large = pool.map(measure, [features // 10, features])
-    growth = {key: round(large[key] / small[key], 2) for key in ("cpu_us_per_feature", "peak_mib")}
-    print(json.dumps({"small": small, "large": large, "growth": growth}, indent=1))
+        rate = pool.submit(mapping_cpu_s_per_mpx, options.imagery).result()
+        print(json.dumps({"mapping_cpu_s_per_mpx": round(rate, 3)}))
+        for features in options.features:
+            print(json.dumps(pool.submit(measure, features, options.workers, rate).result()), flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -37,6 +38,8 @@ _LOCAL_CONFIG: dict[str, object] = {
     # By default a dead worker is given up unless it is back in 15 s, which a busy machine does not manage.
     "distributed.deploy.lost-worker-timeout": NO_WORKERS_TIMEOUT_S,
 }
+# Dask's advice, to have the workers load the data, does not fit: they have no access to it.
+_SEND_LARGE_TASKS = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +64,7 @@ def local_cluster(workers: int, *, threads_each: int = 1) -> Iterator[Client]:
             local_directory=stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True)),
         )
         stack.enter_context(cluster)
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        yield stack.enter_context(Client(cluster, set_as_default=False, direct_to_workers=True))
 
 
 @contextmanager
@@ -110,28 +113,38 @@ def ask_workers(client: Client, task: Callable[[], Any]) -> list[Any]:
     return [_outcome(future, capacity) for future in futures]
 
 
-def stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
+def stream(
+    client: Client,
+    task: Callable[[Item], Any],
+    items: Iterable[Item],
+    *,
+    per_thread: int = _TASKS_PER_THREAD,
+    at_most: int = sys.maxsize,
+) -> Iterator[tuple[Item, Any]]:
     """Yield each item with its result or its error, as they finish. Only a few are ever in flight."""
     suspects = []
-    for item, outcome in _stream(client, task, items):
+    for item, outcome in _stream(client, task, items, per_thread, at_most):
         if isinstance(outcome, KilledWorker):
             suspects.append(item)
         else:
             yield item, outcome
     # Dask fails every task that was queued on a worker that died. Retried alone, only the cause fails again.
     for item in suspects:
-        yield from _stream(client, task, [item])
+        yield from _stream(client, task, [item], 1, 1)
 
 
-def _stream(client: Client, task: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
+def _stream(
+    client: Client, task: Callable[[Item], Any], items: Iterable[Item], per_thread: int, at_most: int
+) -> Iterator[tuple[Item, Any]]:
     pending, done = iter(items), SimpleQueue[Future[Any]]()
     in_flight: dict[Future[Any], Item] = {}
     capacity = _Capacity(client)
     while True:
-        room = max(1, capacity.threads()) * _TASKS_PER_THREAD - len(in_flight)
+        room = min(max(1, capacity.threads()) * per_thread, at_most) - len(in_flight)
         if batch := list(islice(pending, max(room, 0))):
             try:
-                futures = client.map(task, batch, pure=False)
+                with dask.config.set(_SEND_LARGE_TASKS):
+                    futures = client.map(task, batch, pure=False)
             except ClosedClientError as error:
                 raise _lost() from error
             for future, item in zip(futures, batch, strict=True):

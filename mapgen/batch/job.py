@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from itertools import tee
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from mapgen.batch.threads import map_on_threads
 from mapgen.config.mapping import MappingSettings
@@ -13,12 +14,16 @@ from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.backends import predictor_for
 from mapgen.inference.mapper import Mapper
-from mapgen.inference.results import CELL_VERSION, CellResult, decode_coverage
+from mapgen.inference.results import CELL_VERSION
 from mapgen.model.folder import Model
-from mapgen.progress import track
+from mapgen.progress import current_monitor, raise_if_cancelled, track
 from mapgen.store.cells import CellStore
-from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.files import fingerprint
+
+if TYPE_CHECKING:
+    from mapgen.batch.remote import RemoteJob
+
+Result = TypeVar("Result")
 
 # The vector settings that only the stitch reads, so that a change of one maps no cell again.
 STITCH_SETTINGS = {"max_faint_m", "max_gap_m", "min_spur_m", "min_junction_spacing_m", "min_island_m"}
@@ -28,71 +33,92 @@ log = logging.getLogger(__name__)
 
 class CellJob:
     def __init__(self, mosaic: Mosaic, model: Model, settings: MappingSettings, folder: Path) -> None:
-        self._mosaic, self._model, self._settings = mosaic, model, settings
+        self._mosaic, self._model, self.card, self.settings = mosaic, model, model.card, settings
         self._on_dask = bool(settings.workers or settings.scheduler)
-        # With Dask this process only stitches, and leaves the GPUs to the workers.
-        predictor = predictor_for(model, settings, device="cpu" if self._on_dask else None)
-        if not self._on_dask:
-            log.info("Mapping on %s in %s.", predictor.device_type, predictor.precision)
-        self.mapper = Mapper(predictor, settings)
+        self._cell_px = model.card.window_px * settings.windows_per_cell
         vectors = settings.vectors.model_dump(exclude=STITCH_SETTINGS)
         self.store = CellStore(
             folder,
-            fingerprint(CELL_VERSION, model.fingerprint(), settings.quality, vectors, self.mapper.cell_px),
+            fingerprint(CELL_VERSION, model.fingerprint(), settings.quality, vectors, self._cell_px),
             lambda cell: mosaic.cell_fingerprint(cell.expand(model.card.halo_px)),
         )
-        self.total = sum(1 for _ in self._cells())
-        # How many cells came from an earlier run. It is known once `results` is used up.
+        self.total = sum(1 for _ in self.cells())
+        # How many cells came from an earlier run. It is known once `map_cells` is used up.
         self.reused = 0
         self.failures: dict[Window, str] = {}
-        # The workers' time by stage, for the cells that this run mapped.
+        # The workers' time by stage. Cells that were reused do not count.
         self.cpu_s = Counter[str]()
+        self._held = ExitStack()
+        self._remote: RemoteJob | None = None
 
-    def results(self) -> Generator[CellResult, None, None]:
-        """Every cell in the order that the stitch needs. Each is on disk before it is yielded."""
-        return self._from_dask() if self._on_dask else self._from_threads()
+    def cells(self) -> Iterator[Window]:
+        return self._mosaic.cells(self.card.resolution_m, self._cell_px)
 
-    def coverage(self) -> Iterator[CoveragePolygon]:
-        """Call it once `results` is used up."""
-        return (patch for cell in self._cells() for patch in decode_coverage(self.store.load(cell)))
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Hold the threads or the cluster, for `map_cells` and `run`."""
+        with self._held:
+            if self._on_dask:
+                from mapgen.batch.remote import open_remote_job  # Dask's client takes most of a second
 
-    def _cells(self) -> Iterator[Window]:
-        return self.mapper.cells(self._mosaic)
+                name = f"mapgen-{fingerprint(self.store.root.absolute(), self._mosaic.fingerprint())}"
+                self._remote = self._held.enter_context(
+                    open_remote_job(self._model, self._mosaic, self.settings, name=name)
+                )
+            yield
 
-    def _from_threads(self) -> Generator[CellResult, None, None]:
-        predictor = self.mapper.predictor.fingerprint
-        plan, ahead = tee((cell, self.store.is_finished(cell, {predictor})) for cell in self._cells())
-        fresh = map_on_threads(self.mapper, self._mosaic, (cell for cell, finished in ahead if not finished))
+    def map_cells(self) -> Iterator[Window]:
+        """Every cell, in the order of `cells`, once it is in the store.
+
+        Threads map on while the caller works. A cluster first maps all, so that nothing holds it up.
+        """
+        if self._remote is None:
+            return self._held.enter_context(closing(self._map_on_threads()))
+        self._map_on_dask(self._remote)
+        return self.cells()
+
+    def run(
+        self, stage: str, tasks: Iterable[Callable[[], Result]], count: int
+    ) -> Generator[Result, None, None]:
+        """Run tasks on the cluster, or else in this thread, and yield their results as they finish."""
+        if self._remote is None:
+            for task in tasks:
+                raise_if_cancelled(current_monitor())
+                yield task()
+            return
+        with track(stage, count) as update:
+            update(0)
+            for done, result in enumerate(self._remote.run(tasks), 1):
+                yield result
+                update(done)
+
+    def _map_on_threads(self) -> Generator[Window, None, None]:
+        mapper = Mapper(predictor_for(self._model, self.settings), self.settings)
+        log.info("Mapping on %s in %s.", mapper.predictor.device_type, mapper.predictor.precision)
+        predictor = mapper.predictor.fingerprint
+        plan, ahead = tee((cell, self.store.is_finished(cell, {predictor})) for cell in self.cells())
+        fresh = map_on_threads(mapper, self._mosaic, (cell for cell, finished in ahead if not finished))
         with closing(fresh), track("Mapping cells", self.total) as update:
             for done, (cell, finished) in enumerate(plan):
                 update(done)
                 if finished:
                     self.reused += 1
-                    yield CellResult.decode(self.store.load(cell))
                 else:
                     result = next(fresh)
                     self._save(cell, result.encode(), result.error, result.cpu_s, predictor)
-                    yield result
+                    del result
+                yield cell
             update(self.total)
 
-    def _from_dask(self) -> Generator[CellResult, None, None]:
-        """The stitch waits until all cells are done, so that it never holds up a large cluster."""
-        from mapgen.batch.remote import open_remote_job  # Dask's client takes most of a second to import
-
-        name = f"mapgen-{fingerprint(self.store.root.absolute(), self._mosaic.fingerprint())}"
-        with open_remote_job(self._model, self._mosaic, self._settings, name=name) as job:
-            # The workers' precision counts, and not that of this process.
-            predictors = set() if self.store.is_empty() else job.predictors()
-            self.reused = sum(self.store.is_finished(cell, predictors) for cell in self._cells())
-            missing = (cell for cell in self._cells() if not self.store.is_finished(cell, predictors))
-            with track("Mapping cells", self.total) as update:
-                update(self.reused)
-                for count, (cell, mapped) in enumerate(job.map_cells(missing), self.reused + 1):
-                    self._save(cell, mapped.data, mapped.error, mapped.cpu_s, mapped.predictor)
-                    update(count)
-        with track("Stitching cells", self.total) as update:
-            for count, cell in enumerate(self._cells(), 1):
-                yield CellResult.decode(self.store.load(cell))
+    def _map_on_dask(self, remote: "RemoteJob") -> None:
+        predictors = set() if self.store.is_empty() else remote.predictors()
+        finished = [bool(predictors) and self.store.is_finished(cell, predictors) for cell in self.cells()]
+        missing = (cell for cell, is_done in zip(self.cells(), finished, strict=True) if not is_done)
+        self.reused = sum(finished)
+        with track("Mapping cells", self.total) as update:
+            update(self.reused)
+            for count, (cell, mapped) in enumerate(remote.map_cells(missing), self.reused + 1):
+                self._save(cell, mapped.data, mapped.error, mapped.cpu_s, mapped.predictor)
                 update(count)
 
     def _save(

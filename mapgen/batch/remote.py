@@ -1,9 +1,10 @@
-"""Mapping cells on Dask."""
+"""Mapping cells and stitching them on Dask."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from distributed import Client, KilledWorker
 
@@ -17,6 +18,11 @@ from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.backends import choose_device
 from mapgen.model.folder import Model
+
+Result = TypeVar("Result")
+
+# They keep more workers busy than one process can take results from, and bound its memory.
+_MAX_LARGE_TASKS = 64
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,24 @@ class RemoteJob:
         """Yield cells as they finish."""
         for cell, outcome in stream(self.client, partial(map_cell, self.name), cells):
             yield cell, _as_cell(self.mosaic, cell, outcome)
+
+    def run(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+        """Yield results as they come. The tasks and their results may be tens of megabytes."""
+        call = partial(_call, self.name)
+        for _, outcome in stream(self.client, call, tasks, per_thread=2, at_most=_MAX_LARGE_TASKS):
+            if isinstance(outcome, KilledWorker):
+                raise ClusterError(
+                    "Every worker that took a part of the stitch died. "
+                    "Finished cells are kept: give the workers more memory and run the same command again."
+                )
+            if isinstance(outcome, BaseException):
+                raise _worker_error(outcome) from outcome
+            yield outcome
+
+
+def _call(job_name: str, task: Callable[[], Result]) -> Result:
+    predictor_fingerprint(job_name)  # opening the job refuses a worker of another release
+    return task()
 
 
 @contextmanager

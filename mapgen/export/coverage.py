@@ -1,7 +1,8 @@
 """The coverage layer: the polygons of all cells dissolved by image, and the gaps between them."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import shapely
@@ -25,15 +26,22 @@ def summarise_coverage(cells: Coverage, wanted: Geometry | None) -> Iterator[Cov
         west, south, east, north = groups.get(group, box)
         groups[group] = min(west, box[0]), min(south, box[1]), max(east, box[2]), max(north, box[3])
     for group, bounds in groups.items():
-        zone, status, image_id, image_date = group
-        pieces = np.array([polygon.geometry for polygon in cells.near(bounds) if _group(polygon) == group])
-        metres = shapely.make_valid(reproject(pieces, LONLAT, utm_crs(zone)))
+        yield from dissolve(polygon for polygon in cells.near(bounds) if _group(polygon) == group)
+    if wanted is not None:
+        yield from _gaps(cells, wanted)
+
+
+def dissolve(patches: Iterable[CoveragePolygon]) -> Iterator[CoveragePolygon]:
+    """Join the polygons that have the same zone, status and image."""
+    groups: dict[_Group, list[Geometry]] = defaultdict(list)
+    for patch in patches:
+        groups[_group(patch)].append(patch.geometry)
+    for (zone, status, image_id, image_date), pieces in groups.items():
+        metres = shapely.make_valid(reproject(np.array(pieces), LONLAT, utm_crs(zone)))
         joined = shapely.simplify(shapely.union_all(metres, grid_size=_SNAP_M), _SNAP_M)
         for part in polygons(joined):
             outline = reproject(shapely.segmentize(part, 500), utm_crs(zone), LONLAT)
             yield CoveragePolygon(outline, status, image_id, image_date)
-    if wanted is not None:
-        yield from _gaps(cells, wanted)
 
 
 def area_m2(lonlat: Geometry) -> float:

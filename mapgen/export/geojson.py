@@ -1,10 +1,11 @@
 """RFC 7946 GeoJSON, written as a stream with one feature on each line."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import BinaryIO, Protocol
 
 import numpy as np
 import shapely
@@ -46,22 +47,55 @@ def normalised_batches(
         yield [batch[owner] for owner in owners[kept]], shapely.orient_polygons(parts[kept])
 
 
+def _lines(properties: Sequence[Mapping[str, Value]], geometries: NDArray[np.object_]) -> list[str]:
+    return [
+        f'{{"type":"Feature","properties":{_encode(own)},"geometry":{geometry}}}'
+        for own, geometry in zip(properties, shapely.to_geojson(geometries), strict=True)
+    ]
+
+
 def encode_features(features: Iterable[FeatureLike]) -> Iterator[str]:
     for batch, geometries in normalised_batches(features):
-        for feature, geometry in zip(batch, shapely.to_geojson(geometries), strict=True):
-            yield f'{{"type":"Feature","properties":{_encode(feature.properties)},"geometry":{geometry}}}'
+        yield from _lines([feature.properties for feature in batch], geometries)
+
+
+def encode_batch(properties: Sequence[Mapping[str, Value]], geometries: NDArray[np.object_]) -> bytes:
+    """Normalised features, as they stand in a file."""
+    return _utf8(",\n".join(_lines(properties, geometries)))
+
+
+class GeoJsonWriter:
+    """Appends to a FeatureCollection that `open_geojson` began."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._separator = file, b"\n"
+
+    def add(self, batch: bytes) -> None:
+        if batch:
+            self._file.writelines([self._separator, batch])
+            self._separator = b",\n"
+
+
+@contextmanager
+def open_geojson(path: Path, *, attribution: str | None = None) -> Iterator[GeoJsonWriter]:
+    header = {"type": "FeatureCollection", "name": path.stem}
+    if attribution:
+        header["attribution"] = attribution
+    with atomic(path) as draft, draft.open("wb") as file:
+        file.write(_utf8(_encode(header)[:-1] + ',"features":['))
+        yield GeoJsonWriter(file)
+        file.write(b"\n]}\n")
 
 
 def write_geojson(path: Path, features: Iterable[FeatureLike], *, attribution: str | None = None) -> int:
     """Write a FeatureCollection, and return the number of its features."""
-    header = {"type": "FeatureCollection", "name": path.stem}
-    if attribution:
-        header["attribution"] = attribution
     count = 0
-    # A file name that is not valid Unicode can be an image's id.
-    with atomic(path) as draft, draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
-        file.write(_encode(header)[:-1] + ',"features":[')
-        for count, line in enumerate(encode_features(features), start=1):
-            file.write(("\n" if count == 1 else ",\n") + line)
-        file.write("\n]}\n")
+    with open_geojson(path, attribution=attribution) as writer:
+        for batch, geometries in normalised_batches(features):
+            writer.add(encode_batch([feature.properties for feature in batch], geometries))
+            count += len(batch)
     return count
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="replace")  # a file name that is not valid Unicode can be an image's id

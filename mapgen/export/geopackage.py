@@ -13,9 +13,11 @@ from pyproj import CRS
 from mapgen.errors import OutputError
 from mapgen.export.geojson import normalised_batches
 from mapgen.export.layers import OutputLayer
-from mapgen.geo import LONLAT, Bounds
+from mapgen.geo import LONLAT, Bounds, Kind
+from mapgen.store.files import sqlite_uri
+from mapgen.store.parts import Part
 from mapgen.store.rows import SRS_ID, RowBatch, column_definitions, enclosing, encode_rows, insert_rows
-from mapgen.store.rtree import PackedRTree
+from mapgen.store.rtree import Boxes, PackedRTree
 from mapgen.store.schema import Fields
 
 _APPLICATION_ID, _VERSION = int.from_bytes(b"GPKG"), 10200
@@ -57,15 +59,30 @@ class LayerWriter:
 
     def __init__(self, database: sqlite3.Connection, name: str, fields: Fields) -> None:
         self._database, self._name, self._fields = database, name, fields
-        self.tree = PackedRTree(database, f"rtree_{name}_geom", first_id=1)
+        self._tree = PackedRTree(database, f"rtree_{name}_geom", first_id=1)
         self.count = 0
         self.bounds: Bounds | None = None
 
     def add(self, batch: RowBatch) -> None:
         insert_rows(self._database, self._name, self._fields, batch)
-        self.tree.add(batch.boxes)
-        self.count += len(batch.boxes)
-        self.bounds = enclosing([self.bounds, batch.bounds])
+        self._index(batch.boxes, batch.bounds)
+
+    def copy(self, part: Part, kind: Kind) -> None:
+        """The layer must have the fields of the part."""
+        self._database.execute("ATTACH ? AS part", (sqlite_uri(part.database.absolute(), "immutable=1"),))
+        columns = ", ".join(f'"{name}"' for name in ("geom", *self._fields))
+        self._database.execute(f'INSERT INTO "{self._name}" ({columns}) SELECT {columns} FROM part.{kind}')
+        self._database.commit()
+        self._database.execute("DETACH part")
+        self._index(part.boxes(kind), part.summaries[kind].bounds)
+
+    def finish(self) -> None:
+        self._tree.finish()
+
+    def _index(self, boxes: Boxes, bounds: Bounds | None) -> None:
+        self._tree.add(boxes)
+        self.count += len(boxes)
+        self.bounds = enclosing([self.bounds, bounds])
 
 
 @contextmanager
@@ -77,7 +94,7 @@ def open_layer(path: Path, layer: OutputLayer) -> Iterator[LayerWriter]:
         database.execute(f'CREATE VIRTUAL TABLE "rtree_{name}_geom" USING rtree(id, minx, maxx, miny, maxy)')
         writer = LayerWriter(database, name, layer.fields)
         yield writer
-        writer.tree.finish()
+        writer.finish()
         for field in sorted(layer.fields.keys() & _INDEXED):
             database.execute(f'CREATE INDEX "{name}_{field}" ON "{name}" ({field})')
         _register(database, name, "features", writer.count, layer.attribution, writer.bounds, SRS_ID)
@@ -117,7 +134,7 @@ def unwritable(path: Path, error: Exception) -> OutputError:
 def _open(path: Path) -> Iterator[sqlite3.Connection]:
     is_new = not path.exists()
     try:
-        with closing(sqlite3.connect(path)) as database:
+        with closing(sqlite3.connect(sqlite_uri(path.absolute(), "mode=rwc"), uri=True)) as database:
             # The file is a draft until its folder is swapped in, which also syncs it.
             database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;")
             if is_new:

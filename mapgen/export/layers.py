@@ -1,14 +1,16 @@
 """The layers of a map, and the fields of each."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from mapgen.conflate.comparison import Comparison
 from mapgen.export.geojson import OSM_CREDIT, FeatureLike
+from mapgen.geo import Kind
 from mapgen.geo.feature import GEOMETRY_TYPES, GeometryType
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
+from mapgen.store.parts import MapParts
 from mapgen.store.schema import (
     COVERAGE_FIELDS,
     FOUND_FIELDS,
@@ -29,6 +31,8 @@ class OutputLayer:
     fields: Fields
     read: Callable[[], Iterator[FeatureLike]]
     attribution: str | None = None
+    # Set if the layer is exactly one class of the stitched map, which can then be copied unparsed.
+    encoded: tuple[MapParts, Kind] | None = None
 
 
 def map_layers(
@@ -38,8 +42,10 @@ def map_layers(
     layers = []
     for kind, name in PLURAL.items():
         fields, geometry = FOUND_FIELDS[kind], GEOMETRY_TYPES[kind]
+        encoded = (found, kind) if isinstance(found, MapParts) else None
+        as_found = OutputLayer(name, geometry, fields, partial(found.read, kind), encoded=encoded)
         if comparison is None or kind not in comparison.kinds:
-            layers.append(OutputLayer(name, geometry, fields, partial(found.read, kind)))
+            layers.append(as_found)
             continue
         credit, added = OSM_CREDIT if comparison.credits_osm else None, {**STATUS_FIELDS, **TAG_FIELDS[kind]}
         layers += [
@@ -53,6 +59,6 @@ def map_layers(
             ),
         ]
         if kind == "road":
-            layers.append(OutputLayer(ROADS_AS_FOUND, geometry, fields, partial(found.read, kind)))
+            layers.append(replace(as_found, name=ROADS_AS_FOUND))
     layers.append(OutputLayer("coverage", "Polygon", COVERAGE_FIELDS, coverage.read))
     return {layer.name: layer for layer in layers}

@@ -1,44 +1,64 @@
 """One map in all of its formats."""
 
 from collections.abc import Mapping
-from itertools import chain
+from contextlib import ExitStack
 from pathlib import Path
 
 from mapgen.config.outputs import OutputSettings
-from mapgen.export.geojson import write_geojson
-from mapgen.export.geopackage import add_to_geopackage
+from mapgen.export.geojson import GeoJsonWriter, encode_batch, normalised_batches, open_geojson
+from mapgen.export.geopackage import LayerWriter, open_layer
 from mapgen.export.layers import OutputLayer
 from mapgen.export.statistics import MapStatistics
+from mapgen.geo import Kind
+from mapgen.store.rows import encode_rows
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, UNCONFIRMED_LAYERS
+
+# The layers that count towards the totals, and the GeoJSON file of each layer that has one.
+_KINDS: dict[str, Kind] = {
+    name: kind for names in (PLURAL, UNCONFIRMED_LAYERS) for kind, name in names.items()
+}
+_FILES = {name: name for name in (*PLURAL.values(), "coverage")} | dict.fromkeys(
+    UNCONFIRMED_LAYERS.values(), "unconfirmed"
+)
 
 
 def write_layers(folder: Path, layers: Mapping[str, OutputLayer], settings: OutputSettings) -> MapStatistics:
     """Write the layers in every format that the settings ask for, and count the features on the way."""
-    statistics = _write_geojson_files(folder, layers)
-    for layer in layers.values():
-        add_to_geopackage(folder / GEOPACKAGE_FILE, layer)
+    statistics, files = MapStatistics(), dict[str, GeoJsonWriter]()
+    with ExitStack() as stack:
+        for name, layer in layers.items():
+            if (stem := _FILES.get(name, "")) and stem not in files:
+                path = folder / f"{stem}.geojson"
+                files[stem] = stack.enter_context(open_geojson(path, attribution=layer.attribution))
+            with open_layer(folder / GEOPACKAGE_FILE, layer) as table:
+                _write_layer(layer, table, files.get(stem), statistics)
     for name in PLURAL.values() if settings.formats else ():
         from mapgen.export import tables  # loads Arrow and a second GDAL
 
         if "geoparquet" in settings.formats:
-            tables.write_geoparquet(folder / f"{name}.parquet", layers[name])
+            tables.write_geoparquet(folder / f"{name}.parquet", layers[name], folder / GEOPACKAGE_FILE)
         if "flatgeobuf" in settings.formats:
-            tables.write_flatgeobuf(folder / f"{name}.fgb", layers[name])
+            tables.write_flatgeobuf(folder / f"{name}.fgb", layers[name], folder / GEOPACKAGE_FILE)
     return statistics
 
 
-def _write_geojson_files(folder: Path, layers: Mapping[str, OutputLayer]) -> MapStatistics:
-    statistics = MapStatistics()
-    for kind, name in PLURAL.items():
-        features = statistics.count(layers[name].read(), kind)
-        write_geojson(folder / f"{name}.geojson", features, attribution=layers[name].attribution)
-    write_geojson(folder / "coverage.geojson", layers["coverage"].read())
-
-    unconfirmed = {kind: layers[name] for kind, name in UNCONFIRMED_LAYERS.items() if name in layers}
-    if unconfirmed:
-        both = chain.from_iterable(
-            statistics.count(layer.read(), kind) for kind, layer in unconfirmed.items()
-        )
-        attribution = next(iter(unconfirmed.values())).attribution
-        write_geojson(folder / "unconfirmed.geojson", both, attribution=attribution)
-    return statistics
+def _write_layer(
+    layer: OutputLayer, table: LayerWriter, geojson: GeoJsonWriter | None, statistics: MapStatistics
+) -> None:
+    counted = _KINDS.get(layer.name)
+    if layer.encoded:
+        parts, kind = layer.encoded
+        for part in parts.holding(kind):
+            table.copy(part, kind)
+            if geojson:
+                geojson.add(part.geojson(kind).read_bytes())
+        if counted:
+            statistics.count_parts(parts, kind)
+        return
+    for features, geometries in normalised_batches(
+        statistics.count(layer.read(), counted) if counted else layer.read()
+    ):
+        properties = [feature.properties for feature in features]
+        table.add(encode_rows(properties, geometries, layer.fields))
+        if geojson:
+            geojson.add(encode_batch(properties, geometries))

@@ -1,4 +1,4 @@
-"""Layers as FlatGeobuf and GeoParquet, each written as a stream of Arrow batches."""
+"""Layers as FlatGeobuf and GeoParquet, each copied from the GeoPackage as a stream of Arrow batches."""
 
 import json
 from collections.abc import Iterator
@@ -8,21 +8,16 @@ import pyarrow as pa
 import pyogrio
 import shapely
 
-from mapgen.export.geojson import normalised_batches
-from mapgen.export.geopackage import add_to_geopackage as add_to_geopackage
 from mapgen.export.geopackage import unwritable
 from mapgen.export.layers import OutputLayer
 from mapgen.geo import LONLAT
 
 _TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32(), bool: pa.bool_()}
+_BATCH = 5000
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
-def write_flatgeobuf(path: Path, layer: OutputLayer) -> None:
-    _write_with_gdal(path, layer, "FlatGeobuf", {})
-
-
-def write_geoparquet(path: Path, layer: OutputLayer) -> None:
+def write_geoparquet(path: Path, layer: OutputLayer, geopackage: Path) -> None:
     """GeoParquet 1.1, with the box column that lets a reader skip row groups."""
     from pyarrow import parquet  # slow to import, and seldom needed
 
@@ -40,7 +35,7 @@ def write_geoparquet(path: Path, layer: OutputLayer) -> None:
     with parquet.ParquetWriter(
         path, _schema(layer).append(box).with_metadata(metadata), compression="zstd"
     ) as file:
-        for batch in _batches(layer):
+        for batch in _batches(layer, geopackage):
             bounds = shapely.bounds(shapely.from_wkb(batch["geometry"].to_numpy(zero_copy_only=False)))
             file.write_batch(batch.append_column(box, pa.StructArray.from_arrays(list(bounds.T), _CORNERS)))
 
@@ -50,24 +45,21 @@ def _schema(layer: OutputLayer) -> pa.Schema:
     return pa.schema([*fields, ("geometry", pa.binary())])
 
 
-def _batches(layer: OutputLayer) -> Iterator[pa.RecordBatch]:
+def _batches(layer: OutputLayer, geopackage: Path) -> Iterator[pa.RecordBatch]:
+    """GDAL reads them far faster than Python could build them from features."""
     schema = _schema(layer)
-    for features, geometries in normalised_batches(layer.read()):
-        rows = [feature.properties for feature in features]
-        columns = [
-            [None if (value := row.get(name)) is None else kind(value) for row in rows]
-            for name, kind in layer.fields.items()
-        ]
-        yield pa.record_batch([*columns, shapely.to_wkb(geometries)], schema=schema)
+    with pyogrio.open_arrow(geopackage, layer=layer.name, use_pyarrow=True, batch_size=_BATCH) as (_, reader):
+        for batch in reader:
+            yield pa.record_batch([batch[name] for name in (*layer.fields, "geom")], schema=schema)
 
 
-def _write_with_gdal(path: Path, layer: OutputLayer, driver: str, options: dict[str, str]) -> None:
+def write_flatgeobuf(path: Path, layer: OutputLayer, geopackage: Path) -> None:
     interruptions: list[BaseException] = []
 
     def batches() -> Iterator[pa.RecordBatch]:
         # An exception cannot cross GDAL, so Ctrl-C would come out as a failure to write.
         try:
-            yield from _batches(layer)
+            yield from _batches(layer, geopackage)
         except (Exception, KeyboardInterrupt, SystemExit) as error:  # noqa: BLE001
             interruptions.append(error)
 
@@ -76,11 +68,10 @@ def _write_with_gdal(path: Path, layer: OutputLayer, driver: str, options: dict[
             pa.RecordBatchReader.from_batches(_schema(layer), batches()),
             path,
             layer=layer.name,
-            driver=driver,
+            driver="FlatGeobuf",
             geometry_name="geometry",
             geometry_type=layer.geometry_type,
             crs=LONLAT,
-            dataset_options=options,
             layer_options={"DESCRIPTION": layer.attribution or ""},
         )
     except RuntimeError as error:

@@ -1,8 +1,7 @@
 """The mapping stage: cells, the stitch, the comparison with OSM, and the output folder."""
 
 import logging
-import time
-from contextlib import closing
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,9 +15,9 @@ from mapgen.memory import release_freed_memory
 from mapgen.model.folder import Model
 from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
+from mapgen.pipeline.stitching import stitch_job
 from mapgen.progress import timed
 from mapgen.report.summary import TrainingSummary
-from mapgen.stitch.sweep import stitch_results
 from mapgen.store.accuracy import read_accuracy
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
@@ -63,17 +62,12 @@ def map_imagery(
         raise InputError("No output folder was given. Give one with --out.")
     check_inputs(recipe, recipe.out, trains=training is not None)
     work, timings = recipe.out / WORK / "map", dict(timings or {})
-    for leftover in work.glob("*.sqlite"):  # these are made anew, and a killed run leaves drafts of them
-        leftover.unlink()
+    shutil.rmtree(work, ignore_errors=True)  # all of it is made anew
 
     with timed(timings, "mapping"):
         job = CellJob(mosaic, model, recipe.mapping, recipe.out / WORK / "cells")
-        started = time.thread_time()
-        with closing(job.results()) as results:
-            found = FeatureFile.write(work / "features.sqlite", stitch_results(job.mapper, mosaic, results))
-        coverage = Coverage.write(work / "coverage.sqlite", job.coverage())
-        cpu_s = {**job.cpu_s, "stitching": time.thread_time() - started}
-    timings |= {f"{stage}_cpu": seconds for stage, seconds in cpu_s.items()}
+        found, coverage = stitch_job(job, mosaic, work)
+    timings |= {f"{stage}_cpu": seconds for stage, seconds in job.cpu_s.items()}
     release_freed_memory()
     if job.reused:
         log.info("Reused %s of %s cells from an earlier run.", f"{job.reused:,}", f"{job.total:,}")
@@ -107,6 +101,7 @@ def map_imagery(
             comparison=comparison,
             training=training,
         )
+    shutil.rmtree(work, ignore_errors=True)  # it is as large as the map
     failures = [f"{path}: {reason}" for path, reason in mosaic.unreadable]
     failures += [f"Cell {cell.key}: {error}" for cell, error in sorted(job.failures.items())]
     if not failures:  # until then, the cells of earlier settings may be the only good ones

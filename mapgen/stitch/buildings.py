@@ -21,15 +21,15 @@ _SHEET_PX = 1024
 
 
 def join_fragments(
-    fragments: Sequence[Fragment], front_row: float, thresholds: Thresholds, settings: VectorSettings
+    fragments: Sequence[Fragment], region: Window | None, thresholds: Thresholds, settings: VectorSettings
 ) -> tuple[list[Feature], list[Fragment]]:
-    """Outline the buildings that are whole, and hand back the fragments of those that reach the front."""
+    """Outline the buildings that are whole, and hand back the fragments of those that reach the border."""
     whole, waiting = [], []
     for group in _groups(fragments):
         box = enclose(fragment.window for fragment in group)
         if max(box.shape) > MAX_BUILDING_PX:
             whole += [(fragment.window, [fragment]) for fragment in group]
-        elif box.row + box.height >= front_row:
+        elif region and box.expand(1).intersection(region) != box.expand(1):
             waiting += group
         else:
             whole.append((box, group))

@@ -1,11 +1,13 @@
-"""Keeping roads out of the buildings near the front of the sweep."""
+"""Keeping roads out of the buildings of a region."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import shapely
+from shapely import Geometry
 
-from mapgen.geo import Feature, Grid
+from mapgen.geo import Grid, Window
+from mapgen.stitch.zones import inside_zone_deg
 from mapgen.vectorize.arrays import Flags, Geometries, Indices, Points, coordinates
 from mapgen.vectorize.detours import go_round, moved_outside
 from mapgen.vectorize.graph import Graph
@@ -14,14 +16,15 @@ from mapgen.vectorize.graph import Graph
 _TOUCHING_DEG = 2e-5
 # No repair moves a road further than this.
 _REACH_M = 60.0
+# At least as far, up to 70° north.
+_REACH_DEG = 0.0016
 
 
 class Obstacles:
     """Buildings stay in longitude and latitude, because very few of them are ever in a road's way."""
 
-    def __init__(self, grid: Grid, earlier: Geometries, buildings: Sequence[Feature]) -> None:
-        self._grid, self._earlier_count = grid, len(earlier)
-        self._tree = shapely.STRtree([*earlier, *(building.geometry for building in buildings)])
+    def __init__(self, grid: Grid, outlines: Sequence[Geometry]) -> None:
+        self._grid, self._tree = grid, shapely.STRtree(outlines)
 
     def block(self, lines_m: Geometries) -> Flags:
         return np.bincount(self._hits(lines_m)[0], minlength=len(lines_m)) > 0
@@ -42,12 +45,15 @@ class Obstacles:
             lines_m[index] = go_round(lines_m[index], self._cluster_m(building[line == index]))
         return lines_m
 
-    def still_needed(self, held_xy: Points) -> Geometries:
-        """The newest buildings, which the next band's roads may touch, and those near a road that is held."""
+    def still_needed(self, held_xy: Points, region: Window | None) -> Geometries:
+        """The buildings near a road that is held, and those that roads from over the border may touch."""
+        if region:
+            border = shapely.segmentize(shapely.box(*region.bounds_m), _REACH_M)
+            held_xy = np.concatenate([held_xy, shapely.get_coordinates(border) @ (1, 1j)])
         x, y = coordinates(np.unique((held_xy / _REACH_M).round()) * _REACH_M).T
         reach_m = 1.5 * _REACH_M
         boxes = self._grid.to_lonlat(shapely.box(x - reach_m, y - reach_m, x + reach_m, y + reach_m))
-        needed = np.arange(len(self._tree.geometries)) >= self._earlier_count
+        needed = inside_zone_deg(self._grid, self._tree.geometries)[0] < _REACH_DEG
         needed[self._tree.query(boxes)[1]] = True
         return np.asarray(self._tree.geometries[needed])
 

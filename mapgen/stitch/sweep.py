@@ -1,28 +1,18 @@
-"""Joining cells into one map in a sweep from north to south, without holding the map in memory.
+"""Joining cells into one map in the calling thread: block by block, and then the seams."""
 
-Windows are taken in bands of a fixed height and in a fixed order, whatever cells they came in.
-So every step here gets the same input for any size of cell, and gives the same features.
-"""
-
-import math
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from itertools import groupby
 
 from mapgen.config.mapping import VectorSettings
-from mapgen.geo import Feature, Grid
+from mapgen.geo import Feature
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
-from mapgen.inference.fragments import Fragment
+from mapgen.inference.features import Origin
 from mapgen.inference.mapper import Mapper
-from mapgen.inference.results import CellResult, WindowResult
+from mapgen.inference.results import CellResult
 from mapgen.model.card import ModelCard
-from mapgen.stitch.buildings import join_fragments
-from mapgen.stitch.roads import RoadNetwork
-from mapgen.stitch.zones import ZoneEdgeBuildings
-
-_BAND_WINDOWS = 2
+from mapgen.stitch.blocks import Seams, block_side_px, by_block
+from mapgen.stitch.leftovers import Leftover
+from mapgen.stitch.regions import Stitcher, windows_of
 
 
 def map_mosaic(mapper: Mapper, mosaic: Mosaic) -> Iterator[Feature]:
@@ -38,46 +28,17 @@ def stitch_results(mapper: Mapper, mosaic: Mosaic, results: Iterable[CellResult]
 def stitch_cells(
     results: Iterable[CellResult], images: Sequence[Image], card: ModelCard, settings: VectorSettings
 ) -> Iterator[Feature]:
-    """`results` come sorted by zone and row."""
-    stitch = _Stitch(images, card, settings)
-    previous: Grid | None = None
-    for grid, cells in groupby(results, key=lambda result: result.cell.grid):
-        if previous and grid.zone == previous.zone + 1:
-            stitch.roads.cross(previous, grid)
-        elif previous:
-            yield from stitch.roads.advance(previous, [], -math.inf, more_to_the_east=False)
-        yield from stitch.sweep(grid, cells)
-        previous = grid
-    if previous:
-        yield from stitch.roads.advance(previous, [], -math.inf, more_to_the_east=False)
-    yield from stitch.zone_edges.finish()
-
-
-class _Stitch:
-    def __init__(self, images: Sequence[Image], card: ModelCard, settings: VectorSettings) -> None:
-        self.roads = RoadNetwork(images, card.thresholds.road, settings)
-        self.zone_edges = ZoneEdgeBuildings()
-        self._fragments: list[Fragment] = []
-        self._thresholds, self._settings = card.thresholds, settings
-        self._band_px = _BAND_WINDOWS * card.window_px
-
-    def sweep(self, grid: Grid, results: Iterable[CellResult]) -> Iterator[Feature]:
-        bands: dict[int, list[WindowResult]] = defaultdict(list)  # by the row at which each ends
-        for result in results:
-            for front_row in sorted(row for row in bands if row <= result.cell.row):
-                yield from self._advance(grid, bands.pop(front_row), front_row)
-            for window in result.windows:
-                yield from self.zone_edges.filter(grid, window.buildings)
-                front_row = (window.square.row // self._band_px + 1) * self._band_px
-                bands[front_row].append(replace(window, coverage=[]))
-        for front_row in sorted(bands):
-            yield from self._advance(grid, bands.pop(front_row), front_row)
-        yield from self._advance(grid, [], math.inf)
-
-    def _advance(self, grid: Grid, windows: list[WindowResult], front_row: float) -> Iterator[Feature]:
-        windows.sort(key=lambda window: window.square)
-        fragments = self._fragments + [fragment for window in windows for fragment in window.fragments]
-        buildings, self._fragments = join_fragments(fragments, front_row, self._thresholds, self._settings)
-        yield from self.zone_edges.filter(grid, buildings)
-        buildings += [building for window in windows for building in window.buildings]
-        yield from self.roads.advance(grid, windows, -front_row * grid.resolution_m, buildings=buildings)
+    """`results` come sorted by zone, row and column. A row of blocks and all seams are held in memory."""
+    stitcher, block_px = Stitcher(card.thresholds, settings), block_side_px(card.window_px)
+    origins, seams = {image.id: Origin.of(image) for image in images}, Seams[Leftover](block_px)
+    for block, cells in by_block(results, lambda result: result.cell, block_px):
+        features, leftover = stitcher.block(block, windows_of(block, cells), origins)
+        yield from features
+        if leftover:
+            seams.add(block, leftover)
+    for regions in seams.rounds():
+        for region, parts in regions:
+            features, rest = stitcher.seams(region, parts)
+            yield from features
+            if region and rest:
+                seams.add(region, rest)

@@ -11,7 +11,7 @@ from pathlib import Path
 import shapely
 
 from mapgen.geo import Bounds, Feature, Kind
-from mapgen.store.files import atomic, disk_full, sqlite_uri
+from mapgen.store.files import atomic, connect_immutable, disk_full
 from mapgen.store.rtree import PackedRTree, outer_boxes
 
 _BATCH = 2000
@@ -58,23 +58,18 @@ class FeatureFile:
         return list(self._select(source, (*bounds, kind)))
 
     def count(self, kind: Kind | None = None) -> int:
-        with self._connect() as database:
+        with connect_immutable(self.path) as database:
             query = "SELECT count(*) FROM features WHERE coalesce(?, kind) = kind"
             return int(database.execute(query, (kind,)).fetchone()[0])
 
     def bounds(self) -> Bounds | None:
-        with self._connect() as database:
+        with connect_immutable(self.path) as database:
             query = "SELECT min(west), min(south), max(east), max(north) FROM boxes"
             west, south, east, north = database.execute(query).fetchone()
         return None if west is None else (west, south, east, north)
 
-    def _connect(self) -> closing[sqlite3.Connection]:
-        # Immutable files need no locks, which network file systems get wrong.
-        uri = sqlite_uri(self.path.absolute(), "immutable=1")
-        return closing(sqlite3.connect(uri, uri=True, check_same_thread=False))
-
     def _select(self, source: str, values: tuple[object, ...]) -> Iterator[Feature]:
-        with self._connect() as database:
+        with connect_immutable(self.path) as database:
             rows = database.execute(f"SELECT kind, geometry, properties FROM {source} ORDER BY id", values)
             while batch := rows.fetchmany(_BATCH):
                 geometries = shapely.from_wkb([row[1] for row in batch])

@@ -4,9 +4,10 @@ import errno
 import hashlib
 import json
 import os
+import sqlite3
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path, PurePath
 
 from mapgen.errors import OutputError
@@ -17,20 +18,27 @@ def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` if the block succeeds."""
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield draft
-        with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        draft.replace(path)
+        with explain_full_disk(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            with draft.open("rb+") as written:
+                os.fsync(written.fileno())
+            draft.replace(path)
     except PermissionError as error:
         raise held_open(path) from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+@contextmanager
+def explain_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             raise disk_full(path) from error
         raise
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def disk_full(path: Path) -> OutputError:
@@ -48,6 +56,13 @@ def sqlite_uri(absolute: PurePath, options: str) -> str:
     """SQLite takes no host in a URI, so the server of a Windows share goes into the path."""
     place = absolute.as_uri().removeprefix("file://")
     return f"file://{place if place.startswith('/') else '//' + place}?{options}"
+
+
+def connect_immutable(path: Path) -> closing[sqlite3.Connection]:
+    """A database that never changes needs no locks, which network file systems get wrong."""
+    return closing(
+        sqlite3.connect(sqlite_uri(path.absolute(), "immutable=1"), uri=True, check_same_thread=False)
+    )
 
 
 def write_text(path: Path, text: str) -> None:

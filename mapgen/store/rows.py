@@ -2,13 +2,13 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from mapgen.geo import Bounds, Value
+from mapgen.geo import Bounds, Feature, Kind, Value
 from mapgen.store.rtree import Boxes, outer_boxes
 from mapgen.store.schema import Fields
 
@@ -46,6 +46,16 @@ def encode_rows(
         (*bounds[:, :2].min(axis=0).tolist(), *bounds[:, 2:].max(axis=0).tolist()) if len(bounds) else None
     )
     return RowBatch(columns, outer_boxes(bounds), extent)
+
+
+def decode_rows(kind: Kind, rows: Sequence[tuple[Any, ...]], fields: Fields) -> list[Feature]:
+    """Of rows that `insert_rows` wrote."""
+    geometries = shapely.from_wkb([row[1][_HEADER.itemsize :] for row in rows])
+    properties = [dict(zip(fields, row[2:], strict=True)) for row in rows]
+    for name in (name for name, of_type in fields.items() if of_type is bool):
+        for own in properties:
+            own[name] = own[name] if own[name] is None else bool(own[name])
+    return [Feature(kind, *pair) for pair in zip(geometries, properties, strict=True)]
 
 
 def insert_rows(database: sqlite3.Connection, table: str, fields: Fields, batch: RowBatch) -> None:

@@ -149,13 +149,18 @@ def test_a_failure_in_the_swap_leaves_the_earlier_result(out, imagery, monkeypat
     assert not (out / "edits-1").exists()
 
 
-def test_ctrl_c_gets_through_gdal(tmp_path):
-    def interrupted():
-        yield house(0, 0)
+def test_ctrl_c_gets_through_gdal(out, monkeypatch):
+    batches = tables._batches
+
+    def interrupted(*source):
+        yield from batches(*source)
         raise KeyboardInterrupt
 
+    monkeypatch.setattr(tables, "_batches", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        tables.write_flatgeobuf(tmp_path / "map.fgb", OutputLayer("buildings", "Polygon", {}, interrupted))
+        tables.write_flatgeobuf(
+            out / "a.fgb", OutputLayer("buildings", "Polygon", {}, list), out / "map.gpkg"
+        )
 
 
 def test_a_geopackage_that_is_open_is_named(out, imagery):

@@ -106,7 +106,8 @@ def job(tmp_path_factory):
         if cells.exists():
             cells = shutil.copytree(cells, tmp_path_factory.mktemp("copy") / "cells")
         cell_job = CellJob(mosaic, model, mapping, cells)
-        return len(list(cell_job.results())) > cell_job.reused
+        with cell_job.running():
+            return len(list(cell_job.map_cells())) > cell_job.reused
 
     def keys(changes):
         recipe = load_recipe(None, given | changes)

@@ -15,7 +15,7 @@ from mapgen.inference.extract import extract
 from mapgen.inference.results import CellResult
 from mapgen.inference.windows import window_input
 from mapgen.model.card import ModelCard
-from mapgen.stitch import buildings
+from mapgen.stitch import blocks, buildings
 from mapgen.stitch.sweep import stitch_cells
 from mapgen.vectorize.buildings import find_buildings
 from tests.support.scenes import (
@@ -130,18 +130,19 @@ def test_cut_buildings_come_out_as_if_there_were_no_borders():
     assert min(max(iou(house, other) for other in found if other.intersects(house)) for house in uncut) > 0.98
 
 
-def test_a_long_network_is_given_out_while_cells_still_come():
+def test_a_long_network_is_given_out_while_cells_still_come(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_PX", 1536)
     roads = [
-        LineString([(40, -9), (40, 1300)]),
-        *(LineString([(-9, y), (99, y)]) for y in range(50, 1200, 100)),
+        LineString([(200, -9), (200, 1300)]),
+        *(LineString([(165, y), (239, y)]) for y in range(50, 1200, 100)),
     ]
-    cells = in_cells(map_windows(probabilities_of((2048, 128), roads=roads)), 1)
+    cells = in_cells(map_windows(probabilities_of((2048, 384), roads=roads)), 1)
     waiting, features, cells_left = iter(cells), [], []
     for feature in stitch_cells(waiting, IMAGES, CARD, VECTORS):
         features.append(feature)
         cells_left.append(waiting.__length_hint__())
     assert network_of(shapes_of(features, "road")) == ([1] * 26 + [4] * 12, 1)
-    assert sum(left > 0 for left in cells_left) > len(features) / 2
+    assert sum(left > 0 for left in cells_left) > len(features) / 3
 
 
 def test_a_missing_cell_costs_only_its_own_ground():

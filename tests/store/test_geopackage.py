@@ -3,21 +3,22 @@
 import sqlite3
 from contextlib import closing
 
+import pyarrow as pa
 import pyogrio
 import pytest
 import shapely
 
 from mapgen.errors import OutputError
-from mapgen.export import tables
 from mapgen.export.geopackage import add_table_to_geopackage, add_to_geopackage
 from mapgen.export.layers import OutputLayer
 from mapgen.geo import Feature
+from mapgen.geo.feature import rounded
 
 FIELDS = {"id": str, "confidence": float, "layer": int, "cut": bool}
 HOUSES = [
     Feature(
         "building",
-        shapely.box(-118 + n / 1000, 34, -117.9995 + n / 1000, 34.001),
+        rounded(shapely.box(-118 + n / 1000, 34, -117.9995 + n / 1000, 34.001)),
         {"id": f"é'{n}", "confidence": n / 200, "layer": -n, "cut": n % 2 == 0} if n else {},
     )
     for n in range(200)
@@ -33,7 +34,17 @@ def path(tmp_path):
 
 def test_gdal_reads_what_it_would_have_written_itself(path, tmp_path):
     theirs = tmp_path / "theirs.gpkg"
-    tables._write_with_gdal(theirs, LAYER, "GPKG", {"VERSION": "1.2"})
+    rows = [house.properties | {"geometry": house.geometry.wkb} for house in HOUSES]
+    types = [pa.string(), pa.float64(), pa.int32(), pa.bool_(), pa.binary()]
+    pyogrio.write_arrow(
+        pa.Table.from_pylist(rows, pa.schema(zip([*FIELDS, "geometry"], types, strict=True))),
+        theirs,
+        layer="buildings",
+        geometry_name="geometry",
+        geometry_type="Polygon",
+        crs="EPSG:4326",
+        layer_options={"DESCRIPTION": LAYER.attribution},
+    )
     assert str(pyogrio.read_info(path)) == str(pyogrio.read_info(theirs))
     for bbox in (None, (-117.95, 33, -117.94, 35)):
         ours, expected = (pyogrio.read_arrow(file, bbox=bbox)[1].sort_by("id") for file in (path, theirs))

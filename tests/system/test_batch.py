@@ -4,11 +4,12 @@ import json
 import os
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, build_opener
@@ -26,15 +27,19 @@ from mapgen.batch import dask_cluster
 from mapgen.batch.worker import worker_index
 from mapgen.config.mapping import MappingSettings
 from mapgen.config.recipe import Recipe
-from mapgen.errors import ClusterError
+from mapgen.errors import ClusterError, StoppedError
+from mapgen.geo import Grid
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.inference.backends import pytorch
 from mapgen.model.folder import load_model
 from mapgen.pipeline.mapping import map_imagery
+from mapgen.progress import Monitor
+from mapgen.stitch import blocks
 from mapgen.store.lock import lock_folder
 from mapgen.store.run import read_run
 from tests.support.models import colour_model
-from tests.support.scenes import NORTH, WEST, paint, small_model, town, write_scene
+from tests.support.rasters import write_raster
+from tests.support.scenes import NORTH, WEST, network_of, paint, small_model, town, write_scene
 from tests.support.service import wait_until
 
 CELLS = 36
@@ -98,6 +103,71 @@ def test_local_workers_give_the_same_features(job, tmp_path, workers):
     assert os.environ == environment
 
 
+@pytest.fixture(scope="module")
+def border_town(tmp_path_factory, job):
+    """A town on the edge of zones 10 and 11, with streets and a long hall that cross it and many blocks."""
+    houses, roads = town(460)
+    hall = shapely.box(40, 176, 420, 232)
+    houses = [house for house in houses if not shapely.dwithin(house, hall, 3)]
+    roads = [road for road in roads if not road.intersects(hall)]
+    west, north = Grid(10, 0.6).to_metres(shapely.Point(-120, 37.4)).coords[0]
+    corner = {"west": (west - 230) // 0.6 * 0.6, "north": north // 0.6 * 0.6}
+    path = tmp_path_factory.mktemp("border") / "town.tif"
+    write_raster(path, paint((768, 768), [*houses, hall], roads), crs="EPSG:26910", **corner)
+    return SimpleNamespace(scene=path, model=job.model, buildings=len(houses) + 1, roads=len(roads))
+
+
+def files_in(out):
+    with closing(sqlite3.connect(out / "map.gpkg")) as database:
+        tables = [database.execute(f"SELECT * FROM {name}").fetchall() for name in ("buildings", "roads")]
+    return tables, [(out / f"{name}.geojson").read_bytes() for name in ("buildings", "roads", "coverage")]
+
+
+@pytest.mark.parametrize(
+    ("block_px", "workers", "per_cell"), [(256, 3, 1), (256, 1, 5), (blocks.BLOCK_PX, 2, 3)]
+)
+def test_the_files_are_the_same_for_any_workers_and_cells(
+    border_town, tmp_path, monkeypatch, block_px, workers, per_cell
+):
+    monkeypatch.setattr(blocks, "BLOCK_PX", block_px)
+    features = predict(border_town, tmp_path / "threads", windows_per_cell=4).values()
+    areas = [feature["properties"].get("area_m2") for feature in features]
+    assert sum(area is not None for area in areas) == border_town.buildings
+    assert max(filter(None, areas)) == pytest.approx(380 * 56, rel=0.03)
+    lines = [shapely.geometry.shape(f["geometry"]) for f in features if f["properties"]["class"] == "road"]
+    degrees, networks = network_of(lines)
+    assert (degrees.count(1), set(degrees), networks) == (2 * border_town.roads, {1, 4}, 1)
+    predict(border_town, tmp_path / "dask", workers=workers, windows_per_cell=per_cell)
+    assert files_in(tmp_path / "dask") == files_in(tmp_path / "threads")
+
+
+def test_the_stitch_outlives_a_worker_and_can_be_cancelled(job, tmp_path, monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_PX", 128)
+    expected, others = predict(job, tmp_path), set(psutil.Process().children(recursive=True))
+
+    def once_stitching(action):
+        return Monitor(
+            lambda progress: (progress.stage, progress.done) == ("Stitching blocks", 3) and action()
+        )
+
+    monitor = once_stitching(lambda: monitor.cancel())
+    with monitor.watching(), pytest.raises(StoppedError):
+        predict(job, tmp_path, workers=1)
+    assert features_in(tmp_path) == expected
+
+    killed = []
+
+    def kill_the_worker():
+        started = set(psutil.Process().children(recursive=True)) - others
+        killed.extend(child for child in filter(is_alive, started) if "spawn_main" in str(child.cmdline()))
+        killed[0].kill()
+
+    with once_stitching(kill_the_worker).watching():
+        assert predict(job, tmp_path, workers=1) == expected
+    assert len(killed) == 1
+    assert read_run(tmp_path).map.reused_cells == CELLS
+
+
 def test_cells_are_reused_by_the_workers_precision_and_not_by_the_commands(job, tmp_path, monkeypatch):
     small = SimpleNamespace(scene=write_scene(tmp_path / "small.tif", (100, 100)), model=job.model)
 
@@ -140,7 +210,7 @@ def test_an_external_scheduler_gives_the_same_features_although_a_worker_dies(jo
     [
         (lambda out: cells_in(out), signal.SIGKILL, ["--workers", 1]),
         (lambda out: len(cells_in(out)) >= CELLS / 3, signal.SIGTERM, []),
-        (lambda out: (out / "work/map/features.sqlite").exists(), signal.SIGKILL, []),
+        (lambda out: (out / "work/map/coverage.sqlite").exists(), signal.SIGKILL, []),
     ],
     ids=["first cell", "part way", "writing"],
 )
