@@ -73,6 +73,11 @@ class Monitor:
 
         yield update
 
+    @contextmanager
+    def working_on(self, stage: str) -> Iterator[None]:
+        """Around a stage that has no count of its own. A subclass may override this to show it."""
+        yield
+
 
 _monitor: ContextVar[Monitor | None] = ContextVar("monitor", default=None)
 
@@ -119,7 +124,8 @@ def timed(timings_s: dict[str, float], stage: str) -> Iterator[None]:
     """Record how long a stage takes. A cancelled job does not start it."""
     raise_if_cancelled(current_monitor())
     started = time.monotonic()
-    yield
+    with current_monitor().working_on(stage):
+        yield
     timings_s[stage] = time.monotonic() - started
 
 
@@ -128,18 +134,47 @@ def raise_if_cancelled(monitor: Monitor) -> None:
         raise StoppedError(STOPPED)
 
 
+class Pace:
+    """How far a stage has come, and how long the rest will take."""
+
+    def __init__(self, stage: str, total: int | None = None) -> None:
+        self.stage, self.total = stage, total
+        self.done = None if total is None else 0
+        self._started = time.monotonic()
+        # A resumed stage starts part of the way through, so the rate counts from its first report.
+        self._first: tuple[int, float] | None = None
+        self._due: float | None = None
+
+    def advance(self, done: int) -> None:
+        now = time.monotonic()
+        self._first = first, since = self._first or (done, now)
+        if self.total is not None and done > max(first, self.done or 0):
+            self._due = now + (now - since) * (self.total - done) / (done - first)
+        self.done = done
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def remaining_s(self) -> float | None:
+        return None if self._due is None else max(0.0, self._due - time.monotonic())
+
+    def describe(self) -> str:
+        count = "" if self.total is None else f"{self.done} of {self.total}, "
+        if left_s := self.remaining_s:
+            return f"{self.stage}: {count}{timedelta(seconds=round(left_s))} left"
+        return f"{self.stage}: {count}{timedelta(seconds=round(self.elapsed_s))} so far"
+
+
 def _log_lines(stage: str, total: int) -> Update:
-    started = reported = time.monotonic()
-    first: int | None = None
+    pace, reported = Pace(stage, total), time.monotonic()
 
     def update(done: int) -> None:
-        nonlocal first, started, reported
-        now = time.monotonic()
-        if first is None:  # a resumed stage starts part of the way through
-            first, started = done, now
-        if now - reported >= LOG_EVERY_S and done > first:
-            left = timedelta(seconds=round((now - started) * (total - done) / (done - first)))
-            log.info("%s: %d of %d, %s left", stage, done, total, left)
-            reported = now
+        nonlocal reported
+        pace.advance(done)
+        if time.monotonic() - reported >= LOG_EVERY_S:
+            log.info("%s", pace.describe())
+            reported = time.monotonic()
 
     return update
