@@ -1,0 +1,149 @@
+"""GeoPackage, Shapefile, File Geodatabase, FlatGeobuf, GeoParquet and GeoJSON, each written as a stream.
+
+A writer takes the path that the user named, in an empty folder, and may put several files beside it.
+"""
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+import pyarrow as pa
+import pyogrio
+import shapely
+from pyarrow import parquet
+
+from mapgen.errors import OutputError
+from mapgen.export import geojson
+from mapgen.formats.layer import ExportLayer
+from mapgen.formats.projection import Projection
+from mapgen.store.schema import GEOPACKAGE_OPTIONS
+
+Layers = Sequence[ExportLayer]
+
+# A Shapefile's field names have ten letters at most.
+_SHORT_NAMES = {"review_outdated": "outdated"}
+_CORNERS = ("xmin", "ymin", "xmax", "ymax")
+
+
+def file_of_layer(path: Path, layer_name: str) -> Path:
+    """Where a format that holds one layer puts each: town.shp gives town_roads.shp."""
+    return path.with_name(f"{path.stem}_{layer_name}{path.suffix.lower()}")
+
+
+def write_geopackage(path: Path, layers: Layers, projection: Projection) -> None:
+    for layer in layers:
+        options = {"DESCRIPTION": layer.attribution or ""}
+        write_with_gdal(path, layer, projection, "GPKG", dataset=GEOPACKAGE_OPTIONS, options=options)
+
+
+def write_file_geodatabase(path: Path, layers: Layers, projection: Projection) -> None:
+    draft = path.with_name("draft.gdb")  # GDAL insists on this suffix in lower case
+    for layer in layers:
+        options = {"DOCUMENTATION": _arcgis_metadata(layer.attribution)} if layer.attribution else {}
+        if projection.crs.is_projected:
+            options["CREATE_SHAPE_AREA_AND_LENGTH_FIELDS"] = "YES"
+        write_with_gdal(draft, layer, projection, "OpenFileGDB", options=options)
+    draft.rename(path)
+
+
+def write_flatgeobuf(path: Path, layers: Layers, projection: Projection) -> None:
+    for layer in layers:
+        options = {"DESCRIPTION": layer.attribution or ""}
+        write_with_gdal(file_of_layer(path, layer.name), layer, projection, "FlatGeobuf", options=options)
+
+
+def write_shapefiles(path: Path, layers: Layers, projection: Projection) -> None:
+    for layer in layers:
+        _write_shapefile(file_of_layer(path, layer.name), layer, projection)
+
+
+def write_zipped_shapefiles(path: Path, layers: Layers, projection: Projection) -> None:
+    for layer in layers:
+        _write_shapefile(path.with_name(f"{layer.name}.shp"), layer, projection)
+    parts = sorted(path.parent.iterdir())
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for part in parts:
+            archive.write(part, part.name)
+            part.unlink()
+
+
+def write_geojson(path: Path, layers: Layers, _: Projection) -> None:
+    for layer in layers:
+        geojson.write_geojson(file_of_layer(path, layer.name), layer.read(), attribution=layer.attribution)
+
+
+def write_geoparquet(path: Path, layers: Layers, projection: Projection) -> None:
+    """GeoParquet 1.1, with the box column that lets a reader skip row groups."""
+    box = pa.field("bbox", pa.struct([(corner, pa.float64()) for corner in _CORNERS]))
+    for layer in layers:
+        column = {
+            "encoding": "WKB",
+            "geometry_types": [layer.geometry_type],
+            "crs": projection.crs.to_json_dict(),
+            "covering": {"bbox": {corner: ["bbox", corner] for corner in _CORNERS}},
+        }
+        about = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
+        credit = {"attribution": layer.attribution} if layer.attribution else {}
+        schema = layer.schema(projection).append(box).with_metadata({"geo": json.dumps(about), **credit})
+        with parquet.ParquetWriter(file_of_layer(path, layer.name), schema, compression="zstd") as file:
+            for batch in layer.batches(projection):
+                bounds = shapely.bounds(shapely.from_wkb(batch["geometry"].to_numpy(zero_copy_only=False)))
+                boxes = pa.StructArray.from_arrays(list(bounds.T), _CORNERS)
+                file.write_batch(batch.append_column(box, boxes))
+
+
+def write_with_gdal(
+    path: Path,
+    layer: ExportLayer,
+    projection: Projection,
+    driver: str,
+    *,
+    dataset: Mapping[str, str] | None = None,
+    options: Mapping[str, str] | None = None,
+    renamed: Mapping[str, str] | None = None,
+) -> None:
+    """`dataset` and `options` are the driver's creation options, for the file and for the layer."""
+    schema = pa.schema(
+        field.with_name((renamed or {}).get(field.name, field.name)) for field in layer.schema(projection)
+    )
+    interruptions: list[BaseException] = []
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from (batch.rename_columns(schema.names) for batch in layer.batches(projection))
+        except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001  (it cannot cross GDAL)
+            interruptions.append(error)
+
+    try:
+        pyogrio.write_arrow(
+            pa.RecordBatchReader.from_batches(schema, batches()),
+            path,
+            layer=layer.name,
+            driver=driver,
+            geometry_name="geometry",
+            geometry_type=layer.geometry_type,
+            crs=projection.crs.to_wkt(),
+            dataset_options=dataset,
+            layer_options=options,
+        )
+    except RuntimeError as error:
+        raise OutputError(
+            f"Cannot write the {layer.name} as {driver}: {str(error).rstrip('.')}. "
+            "Check the free space, or give another format."
+        ) from error
+    if interruptions:
+        raise interruptions[0]
+
+
+def _write_shapefile(path: Path, layer: ExportLayer, projection: Projection) -> None:
+    # ArcGIS opens no part of over 2 GB, so a larger one is an error.
+    options = {"ENCODING": "UTF-8", "RESIZE": "YES", "2GB_LIMIT": "YES"}
+    write_with_gdal(path, layer, projection, "ESRI Shapefile", options=options, renamed=_SHORT_NAMES)
+    if layer.attribution:
+        path.with_suffix(".shp.xml").write_text(_arcgis_metadata(layer.attribution), encoding="utf-8")
+
+
+def _arcgis_metadata(credit: str) -> str:
+    return f"<metadata><dataIdInfo><idCredit>{escape(credit)}</idCredit></dataIdInfo></metadata>"
