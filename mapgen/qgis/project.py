@@ -9,7 +9,7 @@ from pyproj import CRS
 
 from mapgen.export.layers import OutputLayer
 from mapgen.export.render import render
-from mapgen.geo import LONLAT, Bounds, reproject, utm_crs, zone_of
+from mapgen.geo import LONLAT, Bounds, pinned, reproject, transformer, utm_crs, zone_of
 from mapgen.qgis.styles import rules_for
 from mapgen.store.run import BasemapLayer
 
@@ -28,9 +28,9 @@ def write_project(
     view: Bounds | None,
 ) -> None:
     """`bounds` holds the whole map, and the project opens on `view`."""
-    crs = _WEB_MERCATOR
-    if bounds and view and bounds[2] - bounds[0] < _WIDEST_IN_UTM_DEG:
-        crs = utm_crs(zone_of((view[0] + view[2]) / 2))
+    crs = _project_crs(rasters, bounds, view)
+    # A raster in the project's own CRS is drawn pixel for pixel.
+    systems = [crs if _own_crs(layer) == crs else layer.crs for layer in rasters]
     project = render(
         "mapgen.qgis",
         "project.qgs",
@@ -39,8 +39,42 @@ def write_project(
         lonlat=CRS(LONLAT),
         view=view and reproject(shapely.box(*view), LONLAT, crs).bounds,
         vectors=[layers[name] for name in _TOP_DOWN if name in layers],
-        rasters=[(layer, CRS(layer.crs)) for layer in rasters],
+        rasters=[(layer, CRS(system)) for layer, system in zip(rasters, systems, strict=True)],
+        operations=_operations([LONLAT, *systems], crs),
         rules_for=rules_for,
     )
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(path.with_suffix(".qgs").name, project)
+
+
+def _own_crs(layer: BasemapLayer) -> str:
+    """As a code, if it has one. Release 0.1 did not record the imagery's datum."""
+    crs = CRS(layer.imagery_crs or layer.crs).to_2d()
+    code = crs.to_epsg()
+    return f"EPSG:{code}" if code else crs.to_wkt()
+
+
+def _project_crs(rasters: Sequence[BasemapLayer], bounds: Bounds | None, view: Bounds | None) -> str:
+    """The imagery's. Of several, the topmost that is made for the longitude in view."""
+    systems = list(dict.fromkeys(map(_own_crs, rasters)))
+    if len(systems) == 1:
+        return systems[0]
+    if not (bounds and view and bounds[2] - bounds[0] < _WIDEST_IN_UTM_DEG):
+        return _WEB_MERCATOR
+    middle = shapely.box(*view).centroid
+    for system in systems:
+        area = CRS(system).area_of_use
+        if area is None or (middle.x - area.west) % 360 <= ((area.east - area.west) % 360 or 360):
+            return system
+    return systems[0] if systems else utm_crs(zone_of(middle.x))
+
+
+def _operations(sources: Sequence[str], target: str) -> list[tuple[CRS, str]]:
+    """mapgen's own way from each layer's CRS to a project on NAD83.
+
+    Left to itself, QGIS would bridge the datums with the grids that it has, and draw the map 1 to 2 m off.
+    """
+    if CRS(target).datum == pinned(target).datum:
+        return []
+    others = (source for source in dict.fromkeys(sources) if source != target)
+    return [(CRS(source), way) for source in others if (way := transformer(source, target).to_proj4())]

@@ -10,6 +10,7 @@ from PIL import Image, ImageColor
 
 from mapgen.export.palette import COLOURS
 from mapgen.geo import transformer
+from mapgen.pipeline.export import export_map
 from tests.support.maps import GROUND, flat_image, house, road, village, way, write_map
 from tests.support.qgis_runner import run_in_qgis
 from tests.support.rasters import NORTH, WEST
@@ -113,9 +114,9 @@ def test_the_project_opens_on_the_map_with_imagery_underneath(survey, root):
     stack = ["unconfirmed_buildings", "unconfirmed_roads", "buildings", "roads", "coverage", "<scène> & 'co'"]
     assert list(full["project"]) == stack
     assert all(layer["valid"] and layer["source"].startswith(str(root)) for layer in full["project"].values())
-    assert (full["title"], full["crs"], full["errors"], survey["warnings"]) == (TITLE, "EPSG:32611", [], [])
+    assert (full["title"], full["crs"], full["errors"], survey["warnings"]) == (TITLE, "EPSG:26911", [], [])
     assert full["view"] == pytest.approx([WEST, NORTH - 300, WEST + 300, NORTH], abs=15)
-    assert full["project"][stack[-1]]["crs"] == "EPSG:32611"
+    assert full["project"][stack[-1]]["crs"] == "EPSG:26911"
     picture = root / "full" / "project.png"
     assert colours_near(picture, 250, 40) == {GROUND}
     for east, south, name in [(30, 35, "building"), (90, 35, "new"), (60, 100, "road"), (150, 200, "new")]:
@@ -139,6 +140,43 @@ def test_imagery_in_feet_lies_under_the_map(tmp_path):
     assert run_in_qgis(script, project=tmp_path / "out" / "map.qgz", extent=extent, picture=picture) == []
     assert colours_near(picture, 110, 110) == {GROUND}
     assert colours_near(picture, 135, 110) == {(0, 0, 0)}
+
+
+@pytest.mark.parametrize("crs", ["EPSG:2229", "EPSG:6340", "EPSG:26911", "EPSG:4269", "EPSG:3857"])
+def test_the_project_has_the_imagerys_crs_and_no_datum_shift(tmp_path, crs):
+    """The second image, on another datum, lies under the first."""
+    east, north = transformer("EPSG:32611", crs).transform(WEST, NORTH)
+    size = {"EPSG:2229": 2, "EPSG:4269": 6e-6}.get(crs, 0.6)
+    images = [flat_image(tmp_path / "a_2022.tif", 200, crs=crs, west=east, north=north, resolution=size)]
+    images += [flat_image(tmp_path / "b_2018.tif", 200, crs="EPSG:32611")]
+    write_map(tmp_path / "out", images, [house(0, 0)])
+    code, corners, ways = run_in_qgis(
+        """
+        project, stack = open_project(path)
+        moves = [QgsCoordinateTransform(layer.crs(), project.crs(), project) for layer in stack]
+        points = [point for point in next(stack[0].getFeatures()).geometry().asPolygon()[0]]
+        corners = [(move, QgsPointXY(layer.extent().xMinimum(), layer.extent().yMaximum()))
+                   for move, layer in zip(moves[-2:], stack[-2:])]
+        corners += [(moves[0], max(points, key=lambda point: point.y() - point.x()))]
+        ways = [project.transformContext().hasTransform(stack[n].crs(), project.crs()) for n in (0, -1)]
+        result = project.crs().authid(), [list(move.transform(point)) for move, point in corners], ways
+        """,
+        path=tmp_path / "out" / "map.qgz",
+    )
+    assert code == crs
+    assert np.abs(np.array(corners) - (east, north)).max() < size / 50
+    assert ways == [crs != "EPSG:3857"] * 2
+
+
+def test_exports_open(root, tmp_path):
+    sources = {".gpkg": "|layername=roads", ".gdb": "|layername=roads", ".shp": "", ".fgb": ""}
+    for ending, layer in sources.items():
+        files = export_map(root / "full", to=tmp_path / f"town{ending}", crs="EPSG:2229").files
+        sources[ending] = f"{files[-1]}{layer}"
+    script = 'result = [describe(QgsVectorLayer(source, "roads")) for source in sources]'
+    for layer in run_in_qgis(script, sources=list(sources.values())):
+        assert (layer["valid"], layer["crs"], layer["count"]) == (True, "EPSG:2229", 3)
+        assert {*FIELDS["roads"], "length_ft", "width_ft"} <= set(layer["fields"])
 
 
 def test_empty_layers_load(survey, root):
