@@ -5,7 +5,7 @@ A writer takes the path that the user named, in an empty folder, and may put sev
 
 import json
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -24,6 +24,8 @@ Layers = Sequence[ExportLayer]
 
 # A Shapefile's field names have ten letters at most.
 _SHORT_NAMES = {"review_outdated": "outdated"}
+# Its text has a fixed width. These leave room to type in an empty field, and GDAL widens them as needed.
+_TEXT_BYTES, _NAME_BYTES = 24, 80
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
@@ -102,17 +104,15 @@ def write_with_gdal(
     *,
     dataset: Mapping[str, str] | None = None,
     options: Mapping[str, str] | None = None,
-    renamed: Mapping[str, str] | None = None,
+    adapt: Callable[[pa.Field], pa.Field] = lambda field: field,
 ) -> None:
     """`dataset` and `options` are the driver's creation options, for the file and for the layer."""
-    schema = pa.schema(
-        field.with_name((renamed or {}).get(field.name, field.name)) for field in layer.schema(projection)
-    )
+    schema = pa.schema(map(adapt, layer.schema(projection)))
     interruptions: list[BaseException] = []
 
     def batches() -> Iterator[pa.RecordBatch]:
         try:
-            yield from (batch.rename_columns(schema.names) for batch in layer.batches(projection))
+            yield from (pa.record_batch(b.columns, schema=schema) for b in layer.batches(projection))
         except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001  (it cannot cross GDAL)
             interruptions.append(error)
 
@@ -139,10 +139,18 @@ def write_with_gdal(
 
 def _write_shapefile(path: Path, layer: ExportLayer, projection: Projection) -> None:
     # ArcGIS opens no part of over 2 GB, so a larger one is an error.
-    options = {"ENCODING": "UTF-8", "RESIZE": "YES", "2GB_LIMIT": "YES"}
-    write_with_gdal(path, layer, projection, "ESRI Shapefile", options=options, renamed=_SHORT_NAMES)
+    options = {"ENCODING": "UTF-8", "2GB_LIMIT": "YES"}
+    write_with_gdal(path, layer, projection, "ESRI Shapefile", options=options, adapt=_shapefile_field)
     if layer.attribution:
         path.with_suffix(".shp.xml").write_text(_arcgis_metadata(layer.attribution), encoding="utf-8")
+
+
+def _shapefile_field(field: pa.Field) -> pa.Field:
+    if field.type == pa.string():
+        return field.with_metadata(
+            {"GDAL:OGR:width": str(_NAME_BYTES if field.name == "name" else _TEXT_BYTES)}
+        )
+    return field.with_name(_SHORT_NAMES.get(field.name, field.name))
 
 
 def _arcgis_metadata(credit: str) -> str:

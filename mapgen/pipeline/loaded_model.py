@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,14 +27,16 @@ from mapgen.stitch.sweep import stitch_results
 from mapgen.store.schema import FOUND_FIELDS
 
 
-@dataclass(frozen=True)
 class Prediction(MapViews):
     """A map in memory. `buildings` and `roads` are counts."""
 
-    buildings: int
-    roads: int
-    _features: Sequence[Feature] = field(repr=False)
-    _backdrop: Backdrop = field(repr=False)
+    def __init__(self, features: Sequence[Feature], backdrop: Backdrop) -> None:
+        self._features, self._backdrop = features, backdrop
+        self.buildings = sum(feature.kind == "building" for feature in features)
+        self.roads = len(features) - self.buildings
+
+    def __repr__(self) -> str:
+        return f"Prediction(buildings={self.buildings}, roads={self.roads})"
 
     def picture(self) -> Image.Image:
         return self._backdrop.draw(self._features)
@@ -81,8 +82,7 @@ class LoadedModel:
                 features = list(stitch_results(mapper, mosaic, cells))
             sample = features[:: len(features) // SAMPLED_FEATURES + 1]
             backdrop = Backdrop.of(mosaic.footprint.bounds, sample, mosaic)
-        buildings = sum(feature.kind == "building" for feature in features)
-        return Prediction(buildings, len(features) - buildings, features, backdrop)
+        return Prediction(features, backdrop)
 
 
 def load_model(

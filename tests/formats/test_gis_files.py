@@ -131,6 +131,7 @@ def test_decisions_count_before_the_maps_files_show_them(own_map, tmp_path):
 
 def test_an_edited_export_goes_back_into_the_review(own_map, tmp_path):
     result = export_map(own_map, to=tmp_path / "town.shp", crs=STATE_PLANE_FEET)
+    assert b"review\0\0\0\0\0C\0\0\0\0\x18" in result.files[0].with_suffix(".dbf").read_bytes()  # 24 wide
     frame = read_back(result, "buildings")
     frame.loc["b90_30", "review"] = "accepted"
     frame.to_file(result.files[0])

@@ -83,7 +83,7 @@ def test_a_numpy_array(model, dataset, expected, convert):
 
 @pytest.mark.parametrize("dtype", ["int64", "float16", ">u2"])
 def test_other_numbers_are_scaled_as_a_files_are(model, dataset, tmp_path, dtype):
-    file = write_raster(tmp_path / "deep.tif", dataset.read().astype(np.uint16))
+    file = write_raster(tmp_path / "deep.tif", dataset.read().astype(np.uint16), west=WEST, north=NORTH)
     result = model.predict(dataset.read().astype(dtype), **place(dataset))
     assert (result.buildings, shapes_of(result)) == (9, shapes_of(model.predict(file)))
 
