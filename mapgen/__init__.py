@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from mapgen.pipeline.compare import CompareResult
     from mapgen.pipeline.compare import compare_map as compare
     from mapgen.pipeline.evaluate import evaluate_map as evaluate
+    from mapgen.pipeline.export import ExportResult
     from mapgen.pipeline.fetch import FetchResult
+    from mapgen.pipeline.loaded_model import LoadedModel, Prediction, load_model
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
     from mapgen.pipeline.review import ReviewResult
     from mapgen.pipeline.review import review_map as review
     from mapgen.pipeline.train_result import TrainResult
+    from mapgen.pipeline.views import FinishedMap, open_map
     from mapgen.service.command import serve
 
 ignore_foreign_gdal()
@@ -30,12 +33,16 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "CompareResult",
+    "ExportResult",
     "FetchResult",
+    "FinishedMap",
     "InputError",
+    "LoadedModel",
     "MapResult",
     "MapgenError",
     "Monitor",
     "Plan",
+    "Prediction",
     "Progress",
     "Recipe",
     "ReviewResult",
@@ -45,6 +52,8 @@ __all__ = [
     "compare",
     "evaluate",
     "fetch",
+    "load_model",
+    "open_map",
     "plan",
     "predict",
     "review",
@@ -57,12 +66,15 @@ __all__ = [
 # Loaded on first use, so that importing mapgen does not load torch or GDAL.
 _LAZY = {
     **{name: ("pipeline.api", name) for name in ("fetch", "plan", "predict", "run", "train")},
+    **{name: ("pipeline.loaded_model", name) for name in ("LoadedModel", "Prediction", "load_model")},
+    **{name: ("pipeline.views", name) for name in ("FinishedMap", "open_map")},
     "compare": ("pipeline.compare", "compare_map"),
     "evaluate": ("pipeline.evaluate", "evaluate_map"),
     "review": ("pipeline.review", "review_map"),
     "run_demo": ("demo.run", "run_demo"),
     "serve": ("service.command", "serve"),
     "CompareResult": ("pipeline.compare", "CompareResult"),
+    "ExportResult": ("pipeline.export", "ExportResult"),
     "FetchResult": ("pipeline.fetch", "FetchResult"),
     "MapResult": ("pipeline.mapping", "MapResult"),
     "Plan": ("pipeline.plan", "Plan"),

@@ -32,6 +32,8 @@ from mapgen.cli.arguments import (
     Workers,
     Year,
 )
+from mapgen.cli.export import export
+from mapgen.cli.terminal import show_result
 from mapgen.errors import MapgenError
 from mapgen.memory import keep_freed_memory
 
@@ -117,7 +119,7 @@ def train(
 ) -> None:
     """Train a model and repair the labels, without mapping. Also runs under torchrun and horovodrun."""
     if result := mapgen.train(**locals()):
-        _print_to_stderr(f"Model: {result.model}\nReport: {result.report}")
+        show_result(result, f"Model: {result.model}\nReport: {result.report}")
         _fail_on(result.failures, "The model was trained without some imagery")
 
 
@@ -149,7 +151,7 @@ def predict(
 def compare(folder: MapFolder, reference: Reference) -> None:
     """Mark what a finished map has that a layer lacks, and the reverse."""
     result = mapgen.compare(folder, reference=reference)
-    _print_to_stderr(f"{result.describe()}\nReport: {result.report}")
+    show_result(result, f"{result.describe()}\nReport: {result.report}")
 
 
 @app.command()
@@ -166,7 +168,10 @@ def review(
 ) -> None:
     """Record decisions on a finished map, and write its files with all decisions so far."""
     result = mapgen.review(folder, accept=accept or (), reject=reject or (), undo=undo or (), source=source)
-    _print_to_stderr(f"{result.describe()}\nReport: {result.report}")
+    show_result(result, f"{result.describe()}\nReport: {result.report}")
+
+
+app.command()(export)
 
 
 @app.command()
@@ -188,6 +193,7 @@ def evaluate(
         raise typer.BadParameter("Give either --reference FILE, or --empty for ground with nothing on it.")
     scores = mapgen.evaluate(folder, reference=reference, imagery=imagery, ignore=ignore, bands=bands)
     typer.echo(scores.model_dump_json(indent=1) if as_json else scores.describe())
+    show_result(scores)
 
 
 @app.command()
@@ -201,7 +207,7 @@ def fetch(
 ) -> None:
     """Save NAIP and OSM for machines without a network."""
     result = mapgen.fetch(**locals())
-    _print_to_stderr(result.describe())
+    show_result(result, result.describe())
     _fail_on(result.failures, "Some files were not saved")
 
 
@@ -218,6 +224,7 @@ def plan(
     """Estimate the cells, bytes and hours of a map."""
     estimate = mapgen.plan(recipe, imagery=imagery or (), bbox=bbox, area=area, year=year, bands=bands)
     typer.echo(estimate.model_dump_json(indent=1) if as_json else estimate.describe())
+    show_result(estimate)
 
 
 @app.command()
@@ -251,15 +258,12 @@ def train_worker(settings: Path) -> None:
 
 
 def _report_map(result: "MapResult") -> None:
-    _print_to_stderr(
+    show_result(
+        result,
         f"Mapped {result.buildings:,} buildings and {result.roads:,} roads into {result.folder}\n"
-        f"Report: {result.report}"
+        f"Report: {result.report}",
     )
     _fail_on(result.failures, "The map has gaps, which the same command fills once the cause is gone")
-
-
-def _print_to_stderr(text: str) -> None:
-    typer.echo(text, err=True)
 
 
 def _fail_on(failures: list[str], summary: str) -> None:

@@ -1,6 +1,7 @@
 """A recipe: every input and setting of a job."""
 
 from pathlib import Path
+from typing import Literal
 
 from pydantic import ValidationInfo, field_validator
 
@@ -23,6 +24,8 @@ class Recipe(Settings):
     osm: tuple[str, ...] = ()
     model: Path | None = None
     out: Path | None = None
+    # How the command line reports. A call from Python has its `Monitor` instead.
+    progress: Literal["text", "json"] = "text"
 
     sources: SourceSettings = SourceSettings()
     labels: LabelRules = LabelRules()

@@ -9,8 +9,10 @@ from mapgen.config.mapping import Quality
 from mapgen.config.recipe import Recipe
 from mapgen.config.training import StrategyName
 from mapgen.installation import require_torch
+from mapgen.pipeline.objects import Labels, Rasters, Shapes, Transform, in_output_folder
 
 if TYPE_CHECKING:
+    from mapgen.formats.projection import CrsLike
     from mapgen.pipeline.fetch import FetchResult
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
@@ -34,7 +36,7 @@ _KEYS = {
 
 def recipe_from(arguments: Mapping[str, object], *, sections: Sequence[str] = ()) -> Recipe:
     """The recipe that a command's arguments describe. `workers` and `device` go to each of the sections."""
-    overrides = {_KEYS.get(name, name): value for name, value in arguments.items()}
+    overrides = {_KEYS.get(name, name): value for name, value in in_output_folder(arguments).items()}
     source = overrides.pop("recipe", None)
     assert source is None or isinstance(source, Recipe | str | Path)
     for name in ("workers", "device"):
@@ -46,19 +48,19 @@ def recipe_from(arguments: Mapping[str, object], *, sections: Sequence[str] = ()
 def run(
     recipe: RecipeSource = None,
     *,
-    imagery: Locations = (),
+    imagery: Rasters = (),
     bbox: Box | None = None,
-    area: Location | None = None,
+    area: "Shapes | None" = None,
     year: int | None = None,
     bands: str | None = None,
-    osm: Locations = (),
+    osm: Labels = (),
     out: Location | None = None,
     rounds: int | None = None,
     steps: int | None = None,
     seed: int | None = None,
     init: Location | None = None,
     teacher: Location | None = None,
-    unlabelled: Locations = (),
+    unlabelled: Rasters = (),
     strategy: StrategyName | None = None,
     workers: int | None = None,
     device: str | None = None,
@@ -76,19 +78,19 @@ def run(
 def train(
     recipe: RecipeSource = None,
     *,
-    imagery: Locations = (),
+    imagery: Rasters = (),
     bbox: Box | None = None,
-    area: Location | None = None,
+    area: "Shapes | None" = None,
     year: int | None = None,
     bands: str | None = None,
-    osm: Locations = (),
+    osm: Labels = (),
     out: Location | None = None,
     rounds: int | None = None,
     steps: int | None = None,
     seed: int | None = None,
     init: Location | None = None,
     teacher: Location | None = None,
-    unlabelled: Locations = (),
+    unlabelled: Rasters = (),
     strategy: StrategyName | None = None,
     workers: int | None = None,
     device: str | None = None,
@@ -106,14 +108,16 @@ def train(
 
 
 def predict(
-    imagery: Locations = (),
+    imagery: Rasters = (),
     *,
+    transform: "Transform | None" = None,
+    crs: "CrsLike | None" = None,
     recipe: RecipeSource = None,
     bbox: Box | None = None,
-    area: Location | None = None,
+    area: "Shapes | None" = None,
     year: int | None = None,
     bands: str | None = None,
-    osm: Locations = (),
+    osm: Labels = (),
     out: Location | None = None,
     model: Location | None = None,
     workers: int | None = None,
@@ -121,7 +125,10 @@ def predict(
     quality: Quality | None = None,
     scheduler: str | None = None,
 ) -> "MapResult":
-    """Map imagery with a model, by default the shipped one. Check `failures` on the result."""
+    """Map imagery with a model, by default the shipped one. Check `failures` on the result.
+
+    `transform` and `crs` say where a numpy array lies.
+    """
     settings = recipe_from(locals(), sections=("mapping",))
     from mapgen.pipeline.predict import predict_job
 
@@ -131,9 +138,9 @@ def predict(
 def fetch(
     recipe: RecipeSource = None,
     *,
-    imagery: Locations = (),
+    imagery: Rasters = (),
     bbox: Box | None = None,
-    area: Location | None = None,
+    area: "Shapes | None" = None,
     year: int | None = None,
     out: Location | None = None,
 ) -> "FetchResult":
@@ -147,9 +154,9 @@ def fetch(
 def plan(
     recipe: RecipeSource = None,
     *,
-    imagery: Locations = (),
+    imagery: Rasters = (),
     bbox: Box | None = None,
-    area: Location | None = None,
+    area: "Shapes | None" = None,
     year: int | None = None,
     bands: str | None = None,
 ) -> "Plan":

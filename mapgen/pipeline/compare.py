@@ -16,6 +16,7 @@ from mapgen.geo.vectors import split_spec
 from mapgen.labels.read import read_labels, require_labels
 from mapgen.pipeline.finished import open_finished
 from mapgen.pipeline.folder import claim_folder
+from mapgen.pipeline.objects import Shapes, takes_objects
 from mapgen.pipeline.outputs import rewrite_outputs
 from mapgen.pipeline.reference import compare_with_files
 from mapgen.store.coverage import Coverage
@@ -49,7 +50,8 @@ class CompareResult:
         return "\n".join(lines)
 
 
-def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
+@takes_objects
+def compare_map(folder: Path | str, *, reference: Shapes) -> CompareResult:
     """Give the map in a folder its status against `FILE[:LAYER]`, and write its files again.
 
     A class that the reference lacks keeps any earlier comparison, so footprints and centrelines can come
@@ -57,7 +59,7 @@ def compare_map(folder: Path | str, *, reference: str | Path) -> CompareResult:
     """
     folder, started = Path(folder), time.monotonic()
     read_run(folder)  # before the lock, which would leave a file in a folder that is not ours
-    spec = _reference_spec(reference)
+    spec = _reference_spec(str(reference))
     with (
         claim_folder(folder),
         open_finished(folder) as finished,

@@ -16,6 +16,7 @@ from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.labels.read import read_labels, require_labels
 from mapgen.metrics.cells import score_map
 from mapgen.metrics.scores import Scores
+from mapgen.pipeline.objects import Shapes, takes_objects
 from mapgen.store.accuracy import GroundScores
 from mapgen.store.features import FeatureFile
 from mapgen.store.staging import finish_swap
@@ -23,12 +24,13 @@ from mapgen.store.staging import finish_swap
 _MIN_AREA_M2 = 20.0
 
 
+@takes_objects
 def evaluate_map(
     folder: Path | str,
     *,
-    reference: str | Path | None,
+    reference: "Shapes | None",
     imagery: str | Path | Sequence[str | Path],
-    ignore: str | Path | None = None,
+    ignore: "Shapes | None" = None,
     min_area_m2: float = _MIN_AREA_M2,
     rules: LabelRules | None = None,
     bands: str | None = None,
@@ -44,13 +46,16 @@ def evaluate_map(
     finish_swap(folder)
     if not any((folder / f"{kind}s.geojson").is_file() for kind in KINDS):
         raise InputError(f"{folder} has no buildings.geojson or roads.geojson. Give the folder of a map.")
-    ignored = read_area(None, ignore)
+    ignored = read_area(None, None if ignore is None else str(ignore))
     mosaic = open_mosaic([imagery] if isinstance(imagery, str | Path) else imagery, bands=bands)
     for path, reason in mosaic.unreadable:
         raise InputError(f"Cannot score on {path}: {reason.rstrip('.')}. Replace that file or leave it out.")
     with closing(mosaic), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         expected = _read_reference(
-            reference, mosaic, rules or LabelRules(), Path(scratch) / "reference.sqlite"
+            None if reference is None else str(reference),
+            mosaic,
+            rules or LabelRules(),
+            Path(scratch) / "reference.sqlite",
         )
         found = FeatureFile.write(Path(scratch) / "map.sqlite", _as_written(folder))
         extent = found.bounds()

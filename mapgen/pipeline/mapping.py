@@ -16,6 +16,7 @@ from mapgen.model.folder import Model
 from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
 from mapgen.pipeline.stitching import stitch_job
+from mapgen.pipeline.views import FolderViews
 from mapgen.progress import timed
 from mapgen.report.summary import TrainingSummary
 from mapgen.store.accuracy import read_accuracy
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class MapResult:
+class MapResult(FolderViews):
     folder: Path
     report: Path
     # As the files hold them, after any comparison and review.

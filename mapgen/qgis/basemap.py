@@ -44,8 +44,9 @@ def write_basemap(folder: Path, out: Path, mosaic: Mosaic, recipe: Recipe) -> li
         )
         (folder / name).write_text(text, encoding="utf-8")
         title = headers[0].image.id if len(headers) == 1 else f"{len(headers):,} images"
-        code = crs.to_epsg()
-        layers.append(BasemapLayer(name=title, file=name, crs=f"EPSG:{code}" if code else crs.to_wkt()))
+        code, own = crs.to_epsg(), headers[0].crs
+        shown_in = f"EPSG:{code}" if code else crs.to_wkt()
+        layers.append(BasemapLayer(name=title, file=name, crs=shown_in, imagery_crs=own))
     if (count := sum(map(len, kept))) < len(images):
         log.info("The QGIS project shows %d of the %d images.", count, len(images))
     return layers

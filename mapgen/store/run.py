@@ -71,6 +71,8 @@ class BasemapLayer(BaseModel):
     name: str
     file: str
     crs: str
+    # As the images state it. `crs` is the same with NAD83 read as WGS 84.
+    imagery_crs: str | None = None
 
 
 class Totals(BaseModel):
