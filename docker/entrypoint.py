@@ -17,7 +17,7 @@ from mapgen.imagery.discover import find_rasters
 DATA, OUT = Path("data"), Path("out")
 PROGRAMS = ("mapgen", "dask", "torchrun", "horovodrun", "python", "sh")
 OSM_ENDINGS = (".pbf", ".osm", ".osm.gz", ".osm.bz2")
-PLACE_FLAGS = ("--bbox", "--area", "--imagery")
+PLACE_FLAGS = ("--bbox", "--area", "--place", "--imagery")
 
 
 def become_owner(reference: Path) -> None:

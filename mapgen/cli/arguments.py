@@ -46,6 +46,14 @@ Area = Annotated[
     str | None,
     Option(metavar="FILE[:LAYER]", help="Polygons in any CRS, used like --bbox.", rich_help_panel=_WHERE),
 ]
+Place = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help='A US town, county or state, such as "Chico, CA", used like --bbox.',
+        rich_help_panel=_WHERE,
+    ),
+]
 Year = Annotated[int | None, Option(help="The NAIP year.", show_default="the newest", rich_help_panel=_WHERE)]
 Bands = Annotated[
     str | None,
@@ -119,11 +127,12 @@ _NUMBER = re.compile(r"[\d.]+")
 
 
 def normalise_arguments(words: Sequence[str]) -> list[str]:
-    """Give `--imagery a b` one flag for each path, and make one word of a box that was typed with spaces."""
+    """Give `--imagery a b` one flag for each path, and make one word of a box or a place with spaces."""
     result: list[str] = []
     flag = None
     for word in words:
-        if flag == "--bbox" and result[-1] != flag and _continues_box(result[-1], word):
+        continues = _continues_box if flag == "--bbox" else _continues_place
+        if flag in ("--bbox", "--place") and result[-1] != flag and continues(result[-1], word):
             result[-1] += f" {word}"
         elif flag and result[-1] == flag:
             result.append(word)
@@ -131,9 +140,16 @@ def normalise_arguments(words: Sequence[str]) -> list[str]:
             result += [str(flag), word]
         else:
             name = word.partition("=")[0]
-            flag = name if name in (*_LISTS, "--bbox") else None
+            flag = name if name in (*_LISTS, "--bbox", "--place") else None
             result.append(word)
     return result
+
+
+def _continues_place(place: str, word: str) -> bool:
+    """Up to the word after the comma, and on while the words could not be a path."""
+    return not word.startswith("-") and (
+        place.endswith(",") or word.endswith(",") or (word.isalpha() and not Path(word).exists())
+    )
 
 
 def _continues_box(box: str, word: str) -> bool:

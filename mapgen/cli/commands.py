@@ -18,6 +18,7 @@ from mapgen.cli.arguments import (
     Model,
     Osm,
     Out,
+    Place,
     Quality,
     RecipeArgument,
     RecipeOption,
@@ -73,6 +74,7 @@ def run(
     imagery: Imagery = None,
     bbox: Bbox = None,
     area: Area = None,
+    place: Place = None,
     year: Year = None,
     bands: Bands = None,
     osm: Osm = None,
@@ -99,6 +101,7 @@ def train(
     imagery: Imagery = None,
     bbox: Bbox = None,
     area: Area = None,
+    place: Place = None,
     year: Year = None,
     bands: Bands = None,
     osm: Osm = None,
@@ -132,6 +135,7 @@ def predict(
     imagery: Imagery = None,
     bbox: Bbox = None,
     area: Area = None,
+    place: Place = None,
     year: Year = None,
     bands: Bands = None,
     osm: Osm = None,
@@ -202,6 +206,7 @@ def fetch(
     imagery: Imagery = None,
     bbox: Bbox = None,
     area: Area = None,
+    place: Place = None,
     year: Year = None,
     out: Out = None,
 ) -> None:
@@ -217,12 +222,15 @@ def plan(
     imagery: Imagery = None,
     bbox: Bbox = None,
     area: Area = None,
+    place: Place = None,
     year: Year = None,
     bands: Bands = None,
     as_json: Json = False,
 ) -> None:
     """Estimate the cells, bytes and hours of a map."""
-    estimate = mapgen.plan(recipe, imagery=imagery or (), bbox=bbox, area=area, year=year, bands=bands)
+    estimate = mapgen.plan(
+        recipe, imagery=imagery or (), bbox=bbox, area=area, place=place, year=year, bands=bands
+    )
     typer.echo(estimate.model_dump_json(indent=1) if as_json else estimate.describe())
     show_result(estimate)
 
@@ -234,6 +242,7 @@ def serve(
     imagery: Imagery = None,
     bbox: Bbox = None,
     area: Area = None,
+    place: Place = None,
     year: Year = None,
     bands: Bands = None,
     model: Model = None,

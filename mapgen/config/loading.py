@@ -25,6 +25,7 @@ _PATH_WORDS = {
     "training.unlabelled": (),
 }
 _SUBSET_IMAGERY = re.compile(r"training\.subsets\..+\.imagery")
+_AREA_KEYS = {"bbox", "area", "place"}
 _MODEL_KEYS = ("model", "training.init", "training.teacher")
 _URL = re.compile(r"[A-Za-z][\w+.-]+://|/vsi")
 
@@ -45,8 +46,8 @@ def load_recipe(source: Path | str | Recipe | None, overrides: Mapping[str, obje
         table = _validated(typed, Typed(in_file=True), name=str(source), folder=folder)
 
     flags = {key: value for key, value in overrides.items() if not _is_empty(value)}
-    if flags.keys() & {"bbox", "area"}:  # two ways to say one thing, so either replaces both
-        table = {key: value for key, value in table.items() if key not in ("bbox", "area")}
+    if flags.keys() & _AREA_KEYS:  # three ways to say one thing, so each replaces all
+        table = {key: value for key, value in table.items() if key not in _AREA_KEYS}
     table = _validated(merged(table, flags), Typed(in_file=False), name="The options", folder=None)
     return Recipe.model_validate(table)
 

@@ -19,6 +19,7 @@ class Recipe(Settings):
     imagery: tuple[str, ...] = ()
     bbox: tuple[float, float, float, float] | None = None
     area: Path | None = None
+    place: str | None = None
     year: int | None = None
     bands: str | None = None
     osm: tuple[str, ...] = ()
@@ -34,6 +35,12 @@ class Recipe(Settings):
     cluster: ClusterSettings = ClusterSettings()
     mapping: MappingSettings = MappingSettings()
     outputs: OutputSettings = OutputSettings()
+
+    @field_validator("place", mode="before")
+    @classmethod
+    def _join_place(cls, place: object) -> object:
+        """In YAML's flow style, the comma of `[Chico, CA]` makes a list."""
+        return ", ".join(map(str, place)) if isinstance(place, list | tuple) else place
 
     @field_validator("bbox", mode="before")
     @classmethod

@@ -179,13 +179,13 @@ def _write_recipe(recipe: Recipe, mosaic: Mosaic, folder: Path, saved: list[Path
     if saved and set(saved) == {*(folder / "imagery").glob("*.tif"), *(folder / "imagery").glob("*.jp2")}:
         imagery = ["imagery"]
     imagery += [image.uri for image in mosaic.images if not is_url(image.uri)]
-    replaced = {"imagery", "area", "year", "osm", "out", "sources"}
+    replaced = {"imagery", "area", "place", "year", "osm", "out", "sources"}
     table = recipe.model_dump(mode="json", exclude_unset=True, exclude=replaced)
     if recipe.sources.stretch is not None:
         table["sources"] = {"stretch": recipe.sources.stretch}
     if recipe.model:
         table["model"] = str(recipe.model.absolute())
-    if recipe.area:
+    if recipe.area or recipe.place:
         write_text(folder / "area.geojson", shapely.to_geojson(mosaic.area))
         table["area"] = "area.geojson"
     text = yaml.safe_dump({"imagery": imagery, "osm": osm} | table, sort_keys=False, allow_unicode=True)

@@ -24,12 +24,20 @@ def open_imagery(recipe: Recipe) -> Mosaic:
 
 def area_of(recipe: Recipe) -> Geometry | None:
     """The ground that the recipe asks for, in longitude and latitude."""
-    return read_area(recipe.bbox, recipe.area)
+    if recipe.place is None:
+        return read_area(recipe.bbox, recipe.area)
+    if recipe.bbox is not None or recipe.area is not None:
+        raise InputError("A place was given with a box or an area. Give one of --place, --bbox and --area.")
+    from mapgen.sources.places import find_place  # pyogrio is slow to import
+
+    return find_place(recipe.place, recipe.sources)
 
 
 def require_area(area: Geometry | None) -> Geometry:
     if area is None:
-        raise InputError("Nothing says what to map. Give --imagery, or --bbox or --area to stream NAIP.")
+        raise InputError(
+            "Nothing says what to map. Give --imagery, or --bbox, --area or --place to stream NAIP."
+        )
     return area
 
 

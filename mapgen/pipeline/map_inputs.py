@@ -39,7 +39,7 @@ def with_imagery_of(recipe: Recipe, folder: Path, record: RunRecord, mapped: Map
         changes["imagery"] = tuple(image.uri for image in mapped.images)
     else:  # it was streamed from a catalogue
         changes["year"] = recipe.year or made.year
-        changes["bbox"] = recipe.bbox or (None if recipe.area else made.bbox or mapped.bounds)
+        changes["bbox"] = recipe.bbox or (None if recipe.area or recipe.place else made.bbox or mapped.bounds)
     return recipe.model_copy(update=changes)
 
 

@@ -12,6 +12,7 @@ def serve(
     imagery: Locations = (),
     bbox: Box | None = None,
     area: Location | None = None,
+    place: str | None = None,
     year: int | None = None,
     bands: str | None = None,
     model: Location | None = None,
@@ -25,7 +26,7 @@ def serve(
 
     With `review`, the viewer records decisions in the map's folder.
     """
-    where = {"imagery": imagery, "bbox": bbox, "area": area, "year": year, "bands": bands}
+    where = {"imagery": imagery, "bbox": bbox, "area": area, "place": place, "year": year, "bands": bands}
     settings = recipe_from(
         {"recipe": recipe, "model": model, "device": device, **where}, sections=("mapping",)
     )

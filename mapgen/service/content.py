@@ -83,7 +83,9 @@ class ContentLoader:
 
     def _open(self, earlier: Content | None) -> Content:
         folder, recipe, started_ns = self._folder, self._recipe, time.time_ns()
-        imagery = open_imagery(recipe) if recipe.imagery or recipe.bbox or recipe.area else None
+        imagery = (
+            open_imagery(recipe) if recipe.imagery or recipe.bbox or recipe.area or recipe.place else None
+        )
         model = earlier.model if earlier else None
         source: MapSource | None = None
         files: list[Path] = []
