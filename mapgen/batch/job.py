@@ -1,6 +1,7 @@
 """Mapping every cell that an output folder does not hold yet."""
 
 import logging
+import shutil
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -12,6 +13,7 @@ from mapgen.batch.threads import map_on_threads
 from mapgen.config.mapping import MappingSettings
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.inference.answers import AnswerFolder, answer_keys
 from mapgen.inference.backends import predictor_for
 from mapgen.inference.mapper import Mapper
 from mapgen.inference.results import CELL_VERSION
@@ -33,15 +35,23 @@ log = logging.getLogger(__name__)
 
 class CellJob:
     def __init__(self, mosaic: Mosaic, model: Model, settings: MappingSettings, folder: Path) -> None:
-        self._mosaic, self._model, self.card, self.settings = mosaic, model, model.card, settings
+        self._mosaic, self._model, self.settings = mosaic, model, settings
+        self.card = model.card.with_thresholds(settings.thresholds)
         self._on_dask = bool(settings.workers or settings.scheduler)
         self._cell_px = model.card.window_px * settings.windows_per_cell
         vectors = settings.vectors.model_dump(exclude=STITCH_SETTINGS)
+        self._answers_folder = folder.with_name("answers")
+        self.answers = (
+            AnswerFolder(self._answers_folder / model.fingerprint()) if settings.probabilities else None
+        )
+        method = model.fingerprint(), settings.quality, vectors, self.card.thresholds, settings.probabilities
         self.store = CellStore(
             folder,
-            fingerprint(CELL_VERSION, model.fingerprint(), settings.quality, vectors, self._cell_px),
+            fingerprint(CELL_VERSION, *method, self._cell_px),
             lambda cell: mosaic.cell_fingerprint(cell.expand(model.card.halo_px)),
         )
+        if self.answers is not None and not self.answers.folder.exists():  # no cell is whole without them
+            shutil.rmtree(folder / self.store.method, ignore_errors=True)
         self.total = sum(1 for _ in self.cells())
         # How many cells came from an earlier run. It is known once `map_cells` is used up.
         self.reused = 0
@@ -53,6 +63,13 @@ class CellJob:
 
     def cells(self) -> Iterator[Window]:
         return self._mosaic.cells(self.card.resolution_m, self._cell_px)
+
+    def tidy(self) -> None:
+        """Delete what other models and settings left."""
+        self.store.tidy()
+        for folder in self._answers_folder.glob("*"):
+            if self.answers is None or folder != self.answers.folder:
+                shutil.rmtree(folder, ignore_errors=True)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -93,7 +110,7 @@ class CellJob:
                 update(done)
 
     def _map_on_threads(self) -> Generator[Window, None, None]:
-        mapper = Mapper(predictor_for(self._model, self.settings), self.settings)
+        mapper = Mapper(predictor_for(self._model, self.settings), self.settings, answers=self.answers)
         log.info("Mapping on %s in %s.", mapper.predictor.device_type, mapper.predictor.precision)
         predictor = mapper.predictor.fingerprint
         plan, ahead = tee((cell, self.store.is_finished(cell, {predictor})) for cell in self.cells())
@@ -117,9 +134,19 @@ class CellJob:
         self.reused = sum(finished)
         with track("Mapping cells", self.total) as update:
             update(self.reused)
-            for count, (cell, mapped) in enumerate(remote.map_cells(missing), self.reused + 1):
+            for count, (cell, mapped) in enumerate(
+                remote.map_cells(map(self._request, missing)), self.reused + 1
+            ):
+                if self.answers is not None:
+                    self.answers.update(mapped.answers)
                 self._save(cell, mapped.data, mapped.error, mapped.cpu_s, mapped.predictor)
                 update(count)
+
+    def _request(self, cell: Window) -> tuple[Window, dict[str, bytes] | None]:
+        if self.answers is None:
+            return cell, None
+        keys = answer_keys(self._mosaic, cell, self.card).values()
+        return cell, {key: self.answers[key] for key in keys if key in self.answers}
 
     def _save(
         self, cell: Window, data: bytes, error: str | None, cpu_s: dict[str, float], predictor: str

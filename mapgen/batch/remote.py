@@ -11,7 +11,7 @@ from distributed import Client, KilledWorker
 from mapgen.batch.dask_cluster import ask_workers, local_cluster, remote_cluster, stream
 from mapgen.batch.retries import failed_cell
 from mapgen.batch.threads import MIN_GPU_THREADS, available_cores
-from mapgen.batch.worker import MappedCell, MappingJob, map_cell, predictor_fingerprint
+from mapgen.batch.worker import CellRequest, MappedCell, MappingJob, map_cell, predictor_fingerprint
 from mapgen.config.mapping import MappingSettings
 from mapgen.errors import ClusterError, InputError, MapgenError
 from mapgen.geo import Window
@@ -39,9 +39,9 @@ class RemoteJob:
                 raise _worker_error(outcome) from outcome
         return {outcome for outcome in outcomes if isinstance(outcome, str)}
 
-    def map_cells(self, cells: Iterable[Window]) -> Iterator[tuple[Window, MappedCell]]:
+    def map_cells(self, requests: Iterable[CellRequest]) -> Iterator[tuple[Window, MappedCell]]:
         """Yield cells as they finish."""
-        for cell, outcome in stream(self.client, partial(map_cell, self.name), cells):
+        for (cell, _), outcome in stream(self.client, partial(map_cell, self.name), requests):
             yield cell, _as_cell(self.mosaic, cell, outcome)
 
     def run(self, tasks: Iterable[Callable[[], Result]]) -> Iterator[Result]:

@@ -2,7 +2,8 @@
 
 import pickle
 import threading
-from dataclasses import dataclass
+from collections import ChainMap
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, cast
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from mapgen.imagery.mosaic import Mosaic
     from mapgen.inference.mapper import Mapper
 
+# A cell, and with `probabilities` the answers that are kept for it.
+CellRequest = tuple[Window, dict[str, bytes] | None]
+
 _loading = threading.Lock()
 
 
@@ -30,6 +34,8 @@ class MappedCell:
     error: str | None
     cpu_s: dict[str, float]
     predictor: str  # its fingerprint
+    # Those that the network gave just now.
+    answers: dict[str, bytes] = field(default_factory=dict)
 
 
 class MappingJob(WorkerPlugin):
@@ -63,12 +69,16 @@ class MappingJob(WorkerPlugin):
             return self._loaded
 
 
-def map_cell(job_name: str, cell: Window) -> MappedCell:
+def map_cell(job_name: str, request: CellRequest) -> MappedCell:
     from mapgen.batch.retries import attempt_cell
+    from mapgen.inference.mapper import Mapper
 
     mapper, mosaic = _open_job(job_name)
+    (cell, kept), fresh = request, dict[str, bytes]()
+    if kept is not None:
+        mapper = Mapper(mapper.predictor, mapper.settings, answers=ChainMap(fresh, kept))
     result = attempt_cell(mapper, mosaic, cell)
-    return MappedCell(result.encode(), result.error, result.cpu_s, mapper.predictor.fingerprint)
+    return MappedCell(result.encode(), result.error, result.cpu_s, mapper.predictor.fingerprint, fresh)
 
 
 def predictor_fingerprint(job_name: str) -> str:

@@ -109,6 +109,10 @@ Device = Annotated[
     ),
 ]
 
+Probabilities = Annotated[
+    bool | None,
+    Option("--probabilities", help="Also write them as a raster, and keep them for other thresholds."),
+]
 Quality = Annotated[
     str | None,
     Option(

@@ -19,6 +19,7 @@ from mapgen.cli.arguments import (
     Osm,
     Out,
     Place,
+    Probabilities,
     Quality,
     RecipeArgument,
     RecipeOption,
@@ -90,6 +91,7 @@ def run(
     device: Device = None,
     quality: Quality = None,
     scheduler: Scheduler = None,
+    probabilities: Probabilities = None,
 ) -> None:
     """Train on imagery while repairing its labels, then map it."""
     _report_map(mapgen.run(**locals()))
@@ -145,6 +147,7 @@ def predict(
     device: Device = None,
     quality: Quality = None,
     scheduler: Scheduler = None,
+    probabilities: Probabilities = None,
 ) -> None:
     """Map imagery with a trained model."""
     options = {name: value for name, value in locals().items() if name not in ("paths", "imagery")}

@@ -32,6 +32,14 @@ class VectorSettings(Settings):
     min_island_m: float = Field(40.0, ge=0, le=100)
 
 
+class ThresholdSettings(Settings):
+    """None is the model's own."""
+
+    building: float | None = Field(None, gt=0, le=1)
+    edge: float | None = Field(None, gt=0, le=1)
+    road: float | None = Field(None, gt=0, le=1)
+
+
 class MappingSettings(Settings):
     quality: Quality = "fast"
     # None is the fastest that works.
@@ -43,4 +51,7 @@ class MappingSettings(Settings):
     scheduler: str | None = None
     # The side of a cell. It sets how much work a kill loses, and has no effect on the map.
     windows_per_cell: int = Field(4, ge=1, le=32)
+    # Whether to write the probabilities as a raster, and to keep them for vectorizing again.
+    probabilities: bool = False
+    thresholds: ThresholdSettings = ThresholdSettings()
     vectors: VectorSettings = VectorSettings()

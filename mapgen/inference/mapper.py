@@ -8,11 +8,12 @@ from contextlib import contextmanager
 from mapgen.config.mapping import MappingSettings
 from mapgen.geo import Window
 from mapgen.imagery.mosaic import Mosaic, Pixels
+from mapgen.inference.answers import Answers, answer_keys, decode_answer, encode_answer, question
 from mapgen.inference.extract import extract
 from mapgen.inference.results import CellResult, WindowResult
 from mapgen.inference.windows import WindowInput, predict_windows, read_extent, window_input
 from mapgen.inference.zones import near_zone_edge, own_pixels
-from mapgen.model.predictor import Predictor
+from mapgen.model.predictor import Prediction, Predictor
 
 
 class StageClock:
@@ -33,8 +34,11 @@ class StageClock:
 class Mapper:
     """Works in the calling thread, and any number of threads may call it at once."""
 
-    def __init__(self, predictor: Predictor, settings: MappingSettings) -> None:
-        self.predictor = predictor
+    def __init__(
+        self, predictor: Predictor, settings: MappingSettings, *, answers: Answers | None = None
+    ) -> None:
+        """With `answers`, the network's are kept there, and those that are there spare it the work."""
+        self.predictor, self._answers = predictor, answers
         self.settings = settings
         self.cell_px = predictor.card.window_px * settings.windows_per_cell
 
@@ -69,15 +73,27 @@ class Mapper:
             frames = [(square, seen) for square in squares if (seen := read_extent(card, mosaic, square))]
             inputs = [window_input(square, (read or mosaic.read)(seen)) for square, seen in frames]
         with clock.stage("network"):
-            answers = list(
-                predict_windows(
-                    self.predictor, [window_in for window_in in inputs if window_in and _is_own(window_in)]
-                )
-            )
+            answers = self._predict(mosaic, [own for own in inputs if own and _is_own(own)])
         with clock.stage("vectorizing"):
             return [
                 extract(*answer, mosaic.images, card.thresholds, self.settings.vectors) for answer in answers
             ]
+
+    def _predict(self, mosaic: Mosaic, inputs: list[WindowInput]) -> list[tuple[WindowInput, Prediction]]:
+        if self._answers is None:
+            return list(predict_windows(self.predictor, inputs))
+        keys = {
+            own.square: answer_keys(mosaic, own.square, self.predictor.card)[own.square] for own in inputs
+        }
+        asked = {own.square: question(own, self.predictor) for own in inputs}
+        kept = {
+            square: decode_answer(self._answers.get(key), to=asked[square]) for square, key in keys.items()
+        }
+        found = [(own, answer.heads) for own in inputs if (answer := kept[own.square])]
+        for own, heads in predict_windows(self.predictor, [own for own in inputs if not kept[own.square]]):
+            self._answers[keys[own.square]] = encode_answer(own, heads, to=asked[own.square])
+            found.append((own, heads))
+        return found
 
 
 def _is_own(window_in: WindowInput) -> bool:

@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from mapgen.config.architecture import Architecture
 from mapgen.config.base import Settings
+from mapgen.config.mapping import ThresholdSettings
 from mapgen.model.heads import DIRECTION, REQUIRED_HEADS, Head
 
 FORMAT_VERSION = 2
@@ -39,6 +40,10 @@ class ModelCard(Settings):
     @property
     def stride_px(self) -> int:
         return self.architecture.stride_px
+
+    def with_thresholds(self, given: ThresholdSettings) -> Self:
+        thresholds = self.thresholds.model_copy(update=given.model_dump(exclude_none=True))
+        return self.model_copy(update={"thresholds": thresholds})
 
     @model_validator(mode="after")
     def _windows_fit_the_stride(self) -> Self:

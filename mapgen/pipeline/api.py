@@ -30,7 +30,7 @@ _KEYS = {
         name: f"training.{name}"
         for name in ("rounds", "steps", "seed", "init", "strategy", "teacher", "unlabelled", "review")
     },
-    **{name: f"mapping.{name}" for name in ("quality", "scheduler")},
+    **{name: f"mapping.{name}" for name in ("quality", "scheduler", "probabilities")},
 }
 
 
@@ -67,6 +67,7 @@ def run(
     device: str | None = None,
     quality: Quality | None = None,
     scheduler: str | None = None,
+    probabilities: bool | None = None,
 ) -> "MapResult":
     """Train on the imagery while repairing its labels, then map it. Check `failures` on the result."""
     settings = recipe_from(locals(), sections=("training", "mapping"))
@@ -127,6 +128,7 @@ def predict(
     device: str | None = None,
     quality: Quality | None = None,
     scheduler: str | None = None,
+    probabilities: bool | None = None,
 ) -> "MapResult":
     """Map imagery with a model, by default the shipped one. Check `failures` on the result.
 

@@ -9,7 +9,7 @@ from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
 from mapgen.store.checksums import Checksums
 from mapgen.store.lock import lock_files, lock_folder
-from mapgen.store.schema import BASEMAP_FILES, LABEL_FILES, MAP_FILES, REVIEW_FILE, RUN_FILE
+from mapgen.store.schema import LABEL_FILES, MAP_FILES, MAP_PATTERNS, REVIEW_FILE, RUN_FILE
 from mapgen.store.staging import check_replaceable, finish_swap
 
 
@@ -59,9 +59,9 @@ def check_inputs(recipe: Recipe, out: Path, *, trains: bool) -> None:
 
 
 def _replaced(out: Path, *, with_labels: bool) -> list[str]:
-    basemaps = sorted(path.name for path in out.glob(BASEMAP_FILES))
+    matches = sorted(path.name for pattern in MAP_PATTERNS for path in out.glob(pattern))
     return [
         name
-        for name in (*MAP_FILES, *(LABEL_FILES if with_labels else ()), *basemaps)
+        for name in (*MAP_FILES, *(LABEL_FILES if with_labels else ()), *matches)
         if (out / name).is_file()
     ]

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from mapgen.memory import release_freed_memory
 from mapgen.model.folder import Model
 from mapgen.pipeline.folder import check_inputs
 from mapgen.pipeline.outputs import write_outputs
+from mapgen.pipeline.probabilities import write_job_probabilities
 from mapgen.pipeline.stitching import stitch_job
 from mapgen.pipeline.views import FolderViews
 from mapgen.progress import timed
@@ -101,12 +103,15 @@ def map_imagery(
             settings=recipe.outputs,
             comparison=comparison,
             training=training,
+            write_rasters=partial(write_job_probabilities, job, mosaic)
+            if recipe.mapping.probabilities
+            else None,
         )
     shutil.rmtree(work, ignore_errors=True)  # it is as large as the map
     failures = [f"{path}: {reason}" for path, reason in mosaic.unreadable]
     failures += [f"Cell {cell.key}: {error}" for cell, error in sorted(job.failures.items())]
     if not failures:  # until then, the cells of earlier settings may be the only good ones
-        job.store.tidy()
+        job.tidy()
     assert record.map
     return MapResult(
         recipe.out,

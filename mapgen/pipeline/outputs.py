@@ -1,7 +1,7 @@
 """Writing an output folder. Its files change together, and only once all of them are ready."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -29,10 +29,10 @@ from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import ImageRecord, MapRecord, RunRecord, read_run
 from mapgen.store.schema import (
-    BASEMAP_FILES,
     GEOPACKAGE_FILE,
     LABEL_FILES,
     MAP_FILES,
+    MAP_PATTERNS,
     PLURAL,
     PROJECT_FILE,
     REPORT_FILE,
@@ -54,6 +54,7 @@ def write_outputs(
     settings: OutputSettings,
     comparison: Comparison | None = None,
     training: TrainingSummary | None = None,
+    write_rasters: Callable[[Path], None] | None = None,
 ) -> RunRecord:
     """Write the map and its report, and return the record with its totals.
 
@@ -66,7 +67,9 @@ def write_outputs(
     record.map.references = dict.fromkeys(comparison.kinds if comparison else (), _reference_name(record))
     record.map.beyond_reference = comparison.beyond_reference if comparison else {}
     record.training = training.record if training else None
-    with staged(out, MAP_FILES, patterns=[BASEMAP_FILES]) as folder:
+    with staged(out, MAP_FILES, patterns=MAP_PATTERNS) as folder:
+        if write_rasters:
+            write_rasters(folder)
         wanted = mosaic.area or mosaic.footprint
         dissolved = Coverage.write(folder / "coverage.sqlite", summarise_coverage(coverage, wanted))
         recipe = Recipe.model_validate(record.settings).model_copy(update={"outputs": settings})

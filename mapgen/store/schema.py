@@ -51,6 +51,15 @@ TRAINING_FIGURES_FILE = "report_training.json"
 REFERENCE_PANELS_FILE = "report_reference.json"
 # A glob. Not .vrt, or a later search of the folder would take these files for imagery.
 BASEMAP_FILES = "basemap_[0-9]*.xml"
+# Globs of the files that only mapping writes, and in any number.
+MAP_PATTERNS = (
+    BASEMAP_FILES,
+    *(
+        f"probabilities{part}.{suffix}"
+        for part in ("", "_zone[0-9]*", "_[0-9]*")
+        for suffix in ("tif", "vrt")
+    ),
+)
 LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
 # Every file of fixed name that mapping may write. The record is last, so that it is moved in after the
 # files that it describes.

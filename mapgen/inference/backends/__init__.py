@@ -38,13 +38,16 @@ def open_predictor(
 
 def predictor_for(model: Model, settings: MappingSettings, *, device: str | None = None) -> Predictor:
     """`device` replaces that of the settings."""
-    return open_predictor(
+    predictor = open_predictor(
         model,
         quality=settings.quality,
         device=device or settings.device,
         precision=settings.precision,
         skip_empty=settings.skip_empty,
     )
+    # Its answers do not depend on the thresholds, so its fingerprint stays.
+    predictor.card = model.card.with_thresholds(settings.thresholds)
+    return predictor
 
 
 def choose_device(name: str | None, *, index: int = 0) -> str:
