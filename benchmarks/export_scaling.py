@@ -58,7 +58,7 @@ def measure(folder: Path, ending: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--buildings", type=int, nargs="+", default=[20_000, 200_000])
+    parser.add_argument("--buildings", type=int, nargs="+", default=[15_000, 100_000])
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for buildings in parser.parse_args().buildings:
             with tempfile.TemporaryDirectory() as name:

@@ -10,7 +10,7 @@ from pyproj import CRS
 from pyproj.exceptions import ProjError
 
 from mapgen.errors import InputError
-from mapgen.geo import LONLAT, Bounds, pinned, reproject, transformer
+from mapgen.geo import LONLAT, Bounds, reproject, transformer
 from mapgen.geo.crs import G
 
 # What `--crs` and the arguments named `crs` take. Objects of rasterio and pyproj have `to_wkt`.
@@ -32,9 +32,9 @@ class Projection:
         """From a code, a name, WKT, a PROJ string or a .prj file. Without one, longitude and latitude."""
         named = " ".join(str(given).split())[:80]
         try:
-            crs = CRS.from_user_input(LONLAT if given is None else _definition(given)).to_2d()
-            if crs.is_compound:
-                crs = crs.sub_crs_list[0]
+            crs = CRS.from_user_input(LONLAT if given is None else _definition(given))
+            if len(crs.axis_info) > 2:  # it would also rewrite Web Mercator's datum
+                crs = crs.to_2d()
             if not (crs.is_projected or crs.is_geographic):
                 raise InputError(f"{named} ({crs.name}) is a {crs.type_name}. Give a CRS for maps.")
             transformer(LONLAT, crs.to_wkt())
@@ -57,11 +57,6 @@ class Projection:
         name = self.crs.axis_info[0].unit_name.lower()
         known = {"foot": "ft", "feet": "ft", "yard": "yd", "kilomet": "km", "mile": "mi", "link": "lk"}
         return next((short for word, short in known.items() if word in name), "crs")
-
-    @property
-    def is_nad83(self) -> bool:
-        datum = self.crs.datum
-        return datum is not None and datum != pinned(self.crs.to_wkt()).datum
 
     def project(self, lonlat: G) -> G:
         """By the transformation that the imagery was read with, so that features land on it again."""

@@ -31,6 +31,10 @@ def zone_strip(zone: int) -> Geometry:
     return shapely.box(zone * 6 - 186, -80, zone * 6 - 180, 84)
 
 
+def is_nad83(crs: CRS) -> bool:
+    return crs.datum is not None and crs.datum.name.startswith(("NAD83", "North American Datum 1983"))
+
+
 @lru_cache(maxsize=256)
 def pinned(crs: str) -> CRS:
     """The CRS with NAD83 read as WGS 84.
@@ -41,8 +45,7 @@ def pinned(crs: str) -> CRS:
     parsed = CRS.from_user_input(crs).to_2d()
     while parsed.is_compound or parsed.is_bound:
         parsed = parsed.sub_crs_list[0] if parsed.is_compound else cast(CRS, parsed.source_crs)
-    datum = parsed.datum.name if parsed.datum else ""
-    if not datum.startswith(("NAD83", "North American Datum 1983")):
+    if not is_nad83(parsed):
         return parsed
     if not parsed.is_projected:
         return CRS.from_user_input(LONLAT)

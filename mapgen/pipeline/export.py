@@ -16,6 +16,7 @@ from mapgen.formats.destination import check_destination, drafted
 from mapgen.formats.layer import ExportLayer
 from mapgen.formats.projection import CrsLike, Projection
 from mapgen.geo import KINDS, Feature, Kind
+from mapgen.geo.crs import is_nad83
 from mapgen.pipeline.delivered import DeliveredMap
 from mapgen.progress import track
 from mapgen.store.schema import PLURAL
@@ -60,7 +61,7 @@ def export_map(
         _check_comparison(delivered, folder, needs_osm=file_format.additions is not None)
     if delivered.record.bounds:
         projection.warn_if_far_from(delivered.record.bounds)
-    if projection.is_nad83:
+    if is_nad83(projection.crs):
         log.info(
             "NAD83 is taken to equal WGS 84, as when the imagery was read, so no datum shift is applied."
         )

@@ -9,7 +9,8 @@ from pyproj import CRS
 
 from mapgen.export.layers import OutputLayer
 from mapgen.export.render import render
-from mapgen.geo import LONLAT, Bounds, pinned, reproject, transformer, utm_crs, zone_of
+from mapgen.geo import LONLAT, Bounds, reproject, transformer, utm_crs, zone_of
+from mapgen.geo.crs import is_nad83
 from mapgen.qgis.styles import rules_for
 from mapgen.store.run import BasemapLayer
 
@@ -74,7 +75,7 @@ def _operations(sources: Sequence[str], target: str) -> list[tuple[CRS, str]]:
 
     Left to itself, QGIS would bridge the datums with the grids that it has, and draw the map 1 to 2 m off.
     """
-    if CRS(target).datum == pinned(target).datum:
+    if not is_nad83(CRS(target)):
         return []
     others = (source for source in dict.fromkeys(sources) if source != target)
     return [(CRS(source), way) for source in others if (way := transformer(source, target).to_proj4())]

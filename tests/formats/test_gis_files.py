@@ -253,7 +253,8 @@ def test_a_name_under_a_file_is_refused(compared_map, tmp_path):
 def test_the_datum_step_and_a_wrong_zone_are_told(compared_map, tmp_path, caplog):
     caplog.set_level(logging.INFO)
     for crs in ("WGS 84 / UTM zone 11N", "EPSG:3857", None):
-        export_map(compared_map, to=tmp_path / "town.gpkg", crs=crs)
+        result = export_map(compared_map, to=tmp_path / "town.gpkg", crs=crs)
+        assert pyogrio.read_info(result.files[0], layer="roads")["crs"] == result.crs
     assert not caplog.messages
     assert export_map(compared_map, to=tmp_path / "town.gpkg", crs="EPSG:2229+6360").crs == STATE_PLANE_FEET
     assert len(caplog.messages) == 1
