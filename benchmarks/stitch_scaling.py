@@ -9,7 +9,8 @@ The workers' time is that within their tasks.
 Only the mapping of cells is simulated. One window of a drawn town is vectorized, and workers copy it over a
 square of ground: its streets form one network, and houses lie across every border. Making the copies is not
 counted. In its place stands the CPU time that the default model needs for as many pixels, from reading to
-vectorizing. That rate is measured here, on `--imagery` or else on the demo's town.
+vectorizing. That rate is measured here, on `--imagery` or else on the demo's town. The driver is also
+charged what an idle cluster costs it, for as long as that mapping would have taken.
 
 `--workers 0` stitches in the driver, as a run without Dask does.
 """
@@ -58,6 +59,7 @@ GRID = Grid(11, CARD.resolution_m)
 CELL_PX = CARD.window_px * SETTINGS.windows_per_cell
 FIRST = Window(GRID, 240 * CELL_PX, -2100 * CELL_PX, CARD.window_px, CARD.window_px)
 IMAGES = [Image("town", "town.tif", None, FIRST.outline(), CARD.resolution_m)]
+IDLE_S = 10
 LOT_PX, BLOCK_PX = 32, 256
 FEATURES_PER_WINDOW = (CARD.window_px // BLOCK_PX) ** 2 * ((BLOCK_PX // LOT_PX - 1) ** 2 + 2)
 
@@ -129,7 +131,16 @@ def mapping_cpu_s_per_mpx(imagery: Path | None) -> float:
         return cpu_s / (area_m2(mosaic.footprint) / CARD.resolution_m**2 / 1e6)
 
 
-def measure(features: int, workers: int, mapping_s_per_mpx: float) -> dict[str, float]:
+def idle_cpu_s_per_s(workers: int) -> float:
+    from mapgen.batch.dask_cluster import local_cluster
+
+    with local_cluster(workers):
+        started_s = time.process_time()
+        time.sleep(IDLE_S)
+        return (time.process_time() - started_s) / IDLE_S
+
+
+def measure(features: int, workers: int, mapping_s_per_mpx: float, idle_s_per_s: float) -> dict[str, float]:
     keep_freed_memory()
     cells = features / FEATURES_PER_WINDOW / SETTINGS.windows_per_cell**2
     across = max(1, round(math.sqrt(cells)))
@@ -160,6 +171,7 @@ def measure(features: int, workers: int, mapping_s_per_mpx: float) -> dict[str, 
     if not workers:
         driver_s -= tasks_s
     mapping_s = mapping_s_per_mpx * ground.width * ground.height / 1e6
+    waiting_s = idle_s_per_s * mapping_s / max(workers, 1)
     return {
         "features": count,
         "driver_s": round(driver_s, 2),
@@ -167,9 +179,10 @@ def measure(features: int, workers: int, mapping_s_per_mpx: float) -> dict[str, 
         "stitching_s": round(result.timings_s["stitching_cpu"], 2),
         "encoding_s": round(result.timings_s["encoding_cpu"], 2),
         "simulated_mapping_s": round(mapping_s, 1),
+        "simulated_waiting_s": round(waiting_s, 2),
         "driver_us_per_feature": round(1e6 * driver_s / count, 1),
         "tasks_us_per_feature": round(1e6 * tasks_s / count, 1),
-        "driver_share": round(driver_s / (driver_s + tasks_s + mapping_s), 4),
+        "driver_share": round((driver_s + waiting_s) / (driver_s + waiting_s + tasks_s + mapping_s), 4),
         "driver_share_without_mapping": round(driver_s / (driver_s + tasks_s), 4),
         "driver_peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     }
@@ -183,9 +196,11 @@ def main() -> None:
     options = parser.parse_args()
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         rate = pool.submit(mapping_cpu_s_per_mpx, options.imagery).result()
-        print(json.dumps({"mapping_cpu_s_per_mpx": round(rate, 3)}))
+        idle = pool.submit(idle_cpu_s_per_s, options.workers).result() if options.workers else 0.0
+        print(json.dumps({"mapping_cpu_s_per_mpx": round(rate, 3), "idle_cpu_s_per_s": round(idle, 4)}))
         for features in options.features:
-            print(json.dumps(pool.submit(measure, features, options.workers, rate).result()), flush=True)
+            figures = pool.submit(measure, features, options.workers, rate, idle).result()
+            print(json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":

@@ -35,6 +35,11 @@ _LOCAL_CONFIG: dict[str, object] = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
+    # The scheduler runs in this process, where these checks would take 2% of a core even while it is idle.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.scheduler.active-memory-manager.start": False,
     # By default a dead worker is given up unless it is back in 15 s, which a busy machine does not manage.
     "distributed.deploy.lost-worker-timeout": NO_WORKERS_TIMEOUT_S,
 }

@@ -17,19 +17,20 @@ from mapgen.vectorize.roof_layers import LAYER_COUNT
 
 # No roof is this long, but a poor model can call a whole desert one. Beyond it, pieces stay apart.
 MAX_BUILDING_PX = 4096
-_SHEET_PX = 1024
+# Outlining takes about 60 bytes for each pixel of a sheet.
+_SHEET_PX = 512
 
 
 def join_fragments(
     fragments: Sequence[Fragment], region: Window | None, thresholds: Thresholds, settings: VectorSettings
 ) -> tuple[list[Feature], list[Fragment]]:
     """Outline the buildings that are whole, and hand back the fragments of those that reach the border."""
-    whole, waiting = [], []
+    whole, waiting, interior = [], [], region and region.expand(-1)
     for group in _groups(fragments):
         box = enclose(fragment.window for fragment in group)
         if max(box.shape) > MAX_BUILDING_PX:
             whole += [(fragment.window, [fragment]) for fragment in group]
-        elif region and box.expand(1).intersection(region) != box.expand(1):
+        elif interior and box.intersection(interior) != box:
             waiting += group
         else:
             whole.append((box, group))

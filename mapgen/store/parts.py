@@ -76,22 +76,26 @@ class EncodedPart:
         return part
 
 
-def encode_database(rows: Mapping[Kind, RowBatch]) -> bytes:
+def encode_database(rows: Mapping[Kind, Iterable[RowBatch]]) -> tuple[bytes, dict[Kind, Bounds | None]]:
+    """A part's database, and the bounds of each class."""
+    bounds: dict[Kind, Bounds | None] = {}
     # Not every build of SQLite can hand over a database that is in memory.
     with TemporaryDirectory() as folder:
         with closing(sqlite3.connect(Path(folder, "part"))) as database:
             database.executescript(
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; CREATE TABLE boxes (kind, boxes);"
             )
-            for kind, batch in rows.items():
+            for kind, batches in rows.items():
                 columns = ", ".join(column_definitions(FOUND_FIELDS[kind]))
                 database.execute(f"CREATE TABLE {kind} (fid INTEGER PRIMARY KEY, geom BLOB, {columns})")
-                insert_rows(database, kind, FOUND_FIELDS[kind], batch)
-                database.execute(
-                    "INSERT INTO boxes VALUES (?, ?)", (kind, batch.boxes.astype("<f4").tobytes())
-                )
+                boxes = bytearray()
+                for batch in batches:
+                    insert_rows(database, kind, FOUND_FIELDS[kind], batch)
+                    boxes += batch.boxes.astype("<f4").tobytes()
+                    bounds[kind] = enclosing([bounds.get(kind), batch.bounds])
+                database.execute("INSERT INTO boxes VALUES (?, ?)", (kind, boxes))
             database.commit()
-        return Path(folder, "part").read_bytes()
+        return Path(folder, "part").read_bytes(), bounds
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ SQLite takes over ten times as long to insert the boxes one by one. So the nodes
 that hold the tree, as GDAL also writes them.
 """
 
+import json
 import math
 import sqlite3
 
@@ -15,6 +16,7 @@ Boxes = NDArray[np.float32]
 
 # Boxes are sorted this many at a time, which bounds the memory.
 _PACKED_TOGETHER = 500_000
+_ROWS_AT_ONCE = 20_000
 _ROOT = 1
 _ENTRY = np.dtype([("id", ">i8"), ("box", ">f4", 4)])
 _SQLITE_ORDER = [0, 2, 1, 3]
@@ -92,9 +94,11 @@ class PackedRTree:
         )
         node_of = np.empty(len(boxes), np.intp)
         node_of[order] = np.arange(len(boxes)) // self._fan_out + first_node
-        self._database.executemany(
-            f'INSERT INTO "{self._table}_{lookup}" VALUES (?, ?)', enumerate(node_of.tolist(), first_id)
-        )
+        # One statement for many rows is faster than one for each.
+        insert = f'INSERT INTO "{self._table}_{lookup}" SELECT key + ?, value FROM json_each(?)'
+        for first in range(0, len(boxes), _ROWS_AT_ONCE):
+            rows = json.dumps(node_of[first : first + _ROWS_AT_ONCE].tolist())
+            self._database.execute(insert, (first_id + first, rows))
         self._next_node += len(starts)
         return np.hstack(
             [np.minimum.reduceat(boxes[:, :2], starts), np.maximum.reduceat(boxes[:, 2:], starts)]

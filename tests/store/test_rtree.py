@@ -14,6 +14,7 @@ QUERY = "SELECT id FROM boxes WHERE east >= ? AND north >= ? AND west <= ? AND s
 )
 def test_a_packed_tree_is_sound_and_finds_what_a_scan_finds(count, packs, monkeypatch):
     monkeypatch.setattr(rtree, "_PACKED_TOGETHER", 2000)
+    monkeypatch.setattr(rtree, "_ROWS_AT_ONCE", 700)
     monkeypatch.setattr(rtree, "_can_write_nodes", lambda *_: packs)
     rng, database = np.random.default_rng(count), sqlite3.connect(":memory:")
     corners = rng.uniform(-1, 1, (count, 2))
