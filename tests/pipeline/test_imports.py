@@ -4,7 +4,17 @@ import sys
 from tests.support.scenes import small_model, town, write_scene
 
 # Each costs from a twentieth to most of a second, and tens of megabytes.
-UNUSED = ("distributed", "geopandas", "matplotlib", "osmium", "pandas", "pyarrow", "pyogrio", "scipy.stats")
+UNUSED = (
+    "dask",
+    "distributed",
+    "geopandas",
+    "matplotlib",
+    "osmium",
+    "pandas",
+    "pyarrow",
+    "pyogrio",
+    "scipy.stats",
+)
 
 
 def test_a_local_run_does_not_import_what_it_does_not_use(tmp_path):

@@ -210,7 +210,7 @@ def test_an_external_scheduler_gives_the_same_features_although_a_worker_dies(jo
     [
         (lambda out: cells_in(out), signal.SIGKILL, ["--workers", 1]),
         (lambda out: len(cells_in(out)) >= CELLS / 3, signal.SIGTERM, []),
-        (lambda out: (out / "work/map/coverage.sqlite").exists(), signal.SIGKILL, []),
+        (lambda out: any(out.glob("work/map/*.sqlite")), signal.SIGKILL, []),
     ],
     ids=["first cell", "part way", "writing"],
 )
