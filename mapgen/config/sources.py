@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from platformdirs import user_cache_path
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from mapgen.config.base import Settings
 
@@ -19,6 +19,12 @@ class SourceSettings(Settings):
 
     # Whether files get a contrast stretch. By default, only those do that are plainly dark or hazy.
     stretch: bool | None = None
+
+    # For imagery services: the most requests that a job may need, how many run at once on one machine, and
+    # the side of an image that the server draws, if its own limit is not lower.
+    max_requests: PositiveInt = 10_000
+    service_connections: int = Field(4, ge=1, le=10)
+    request_px: int = Field(1024, ge=64, le=2048)
 
     overpass_url: str = "https://overpass-api.de/api/interpreter"
     geofabrik_url: str = "https://download.geofabrik.de/index-v1.json"

@@ -36,6 +36,9 @@ LARGE_CACHE_BYTES = 64 * 2**20
 # Requests that run ahead of the reads, in one process. Ten hide 150 ms at about 30 megapixels a second.
 CONNECTIONS = 10
 
+# GDAL's fast path for a small PNG returns wrong pixels for a truncated one, without an error.
+STRICT_PNG = {"GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO"}
+
 # The first refusal may be an expired token, and the second a clock that is a little off.
 _MAX_REFUSALS = 3
 _REFUSAL = re.compile(r"(code: |HTTP )40[139]|certificate|Access ?Denied", re.IGNORECASE)
@@ -58,7 +61,7 @@ class Access:
 
     def attempt(self, location: str, action: Callable[[], T]) -> T:
         """Run an action that opens the location. One on a URL is retried, with a new token."""
-        _set_up_gdal()
+        set_up_gdal()
 
         def run() -> T:
             with rasterio.Env(**self._options(location)):
@@ -80,7 +83,7 @@ class Access:
 
     def attempt_early(self, location: str, action: Callable[[], object]) -> None:
         """One try, ahead of need. A failure is left for the read that needs the result to meet and report."""
-        _set_up_gdal()
+        set_up_gdal()
         with suppress(MapgenError, *GDAL_ERRORS), rasterio.Env(**self._options(location)):
             self.breaker.check(location)
             if self.breaker.may_retry(location):
@@ -121,6 +124,7 @@ class Access:
             "GDAL_HTTP_MERGE_CONSECUTIVE_RANGES": "YES",
             # GDAL would otherwise cache a failed request, so that no retry could succeed.
             "CPL_VSIL_CURL_NON_CACHED": "/vsi",
+            **STRICT_PNG,
         }
         if bundle := ca_bundle():
             options["GDAL_HTTP_CAPATH" if Path(bundle).is_dir() else "GDAL_CURL_CA_BUNDLE"] = bundle
@@ -152,7 +156,7 @@ def cap_gdal_cache(size_bytes: int) -> None:
 
 
 @cache
-def _set_up_gdal() -> None:
+def set_up_gdal() -> None:
     cap_gdal_cache(CACHE_BYTES)
     warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)  # we raise our own error for it
     for name in ("_base", "_env", "_err", "_io", "env"):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from mapgen.imagery.image import Image
 
-_DATE_TAG = "ACQUISITION_DATE"
+DATE_TAG = "ACQUISITION_DATE"
 
-_FLIGHT_TAGS = (_DATE_TAG, "ACQUISITIONDATETIME", "ACQUISITIONDATE", "EXIF_DATETIMEORIGINAL", "NITF_IDATIM")
+_FLIGHT_TAGS = (DATE_TAG, "ACQUISITIONDATETIME", "ACQUISITIONDATE", "EXIF_DATETIMEORIGINAL", "NITF_IDATIM")
 _DAY = re.compile(r"\s*((?:19|20)\d\d)[-:/]?(\d\d)[-:/]?(\d\d)")
 # The first date in a name is the flight in NAIP's m_3607717_sw_18_1_20160620_20160901.tif.
 _NAMED = re.compile(r"(?<!\d)(19[3-9]\d|20[0-4]\d)(?:-?(0[1-9]|1[0-2])-?(0[1-9]|[12]\d|3[01]))?(?!\d)")
@@ -27,7 +27,7 @@ def flight_date(tags: Mapping[str, str], name: str) -> date | None:
 
 def date_sidecar(raster: Path, day: date) -> tuple[Path, str]:
     """The path and the text of a sidecar that GDAL, and so QGIS too, reads as a tag of the raster."""
-    text = f'<PAMDataset><Metadata><MDI key="{_DATE_TAG}">{day.isoformat()}</MDI></Metadata></PAMDataset>\n'
+    text = f'<PAMDataset><Metadata><MDI key="{DATE_TAG}">{day.isoformat()}</MDI></Metadata></PAMDataset>\n'
     return raster.with_name(f"{raster.name}.aux.xml"), text
 
 

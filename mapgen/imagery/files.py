@@ -246,7 +246,12 @@ def _why_unreadable(location: str, error: BaseException) -> str:
             "on Windows or with ArcGIS, or stream NAIP instead by giving --area without imagery."
         )
     if is_url(location):
-        return f"it cannot be read ({cause_of(error)}). {network_remedy(cause_of(error))}."
+        hint = (
+            ""
+            if PurePath(redact(location)).suffix
+            else " If it is a WMS or a WMTS, add service=WMS or service=WMTS to its query."
+        )
+        return f"it cannot be read ({cause_of(error)}). {network_remedy(cause_of(error))}.{hint}"
     try:
         with Path(location).open("rb") as file:
             start = file.read(200).lstrip().lower()

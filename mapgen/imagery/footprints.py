@@ -72,7 +72,7 @@ class FootprintIndex:
         for zone in range(zone_of(west), zone_of(east) + 1):
             grid = Grid(zone, resolution_m)
             if len(parts := self._parts_m(grid)):
-                yield from _runs(parts, grid, size_px)
+                yield from cell_runs(parts, grid, size_px)
 
     def count_cells(self, resolution_m: float, size_px: int) -> int:
         return sum(run.width // size_px for run in self.cell_rows(resolution_m, size_px))
@@ -139,7 +139,8 @@ def _inner(window: Window) -> Bounds:
     return west + noise_m, south + noise_m, east - noise_m, north - noise_m
 
 
-def _runs(parts: np.ndarray, grid: Grid, size_px: int) -> Iterator[Window]:
+def cell_runs(parts: np.ndarray, grid: Grid, size_px: int) -> Iterator[Window]:
+    """The runs of adjacent cells that polygons in metres touch, row by row."""
     tree = shapely.STRtree(parts)
     whole = grid.window(tuple(shapely.total_bounds(parts))).snap(size_px)
     boxes = (grid.window(bounds).snap(size_px) for bounds in shapely.bounds(parts).tolist())

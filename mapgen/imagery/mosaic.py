@@ -7,24 +7,31 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 from shapely import Geometry
 
+from mapgen.config.network import redact
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError, SourceError
 from mapgen.geo import Grid, Window
 from mapgen.imagery.access import Access
 from mapgen.imagery.bands import looks_infrared, parse_bands
+from mapgen.imagery.combined import CombinedSource
 from mapgen.imagery.dates import precedence
 from mapgen.imagery.discover import find_rasters, is_url
 from mapgen.imagery.files import FileSource
 from mapgen.imagery.footprints import FootprintIndex, enclose
 from mapgen.imagery.image import Image
 from mapgen.imagery.source import ImageSource, PrefetchingSource
+from mapgen.sources.service_urls import service_kind
 from mapgen.store.files import fingerprint
+
+if TYPE_CHECKING:
+    from mapgen.imagery.services import ServiceSource
 
 # Bounds the memory that resampling takes beside the result.
 _PIECE_PX = 1024
@@ -101,6 +108,25 @@ class Mosaic:
         return Pixels(window, rgb, source >= 0, source)
 
     @cached_property
+    def services(self) -> dict[Image, tuple["ServiceSource", Image]]:
+        """The images that come from imagery services: each with its source, and as that source knows it."""
+        remote = [image for image in self.images if is_url(image.uri)]
+        if not remote:
+            return {}
+        from mapgen.imagery.services import ServiceSource
+
+        source = self.source
+        origins = {
+            image: source.origin(image) if isinstance(source, CombinedSource) else (source, image)
+            for image in remote
+        }
+        return {
+            image: (origin, own)
+            for image, (origin, own) in origins.items()
+            if isinstance(origin, ServiceSource)
+        }
+
+    @cached_property
     def can_prefetch(self) -> bool:
         return isinstance(self.source, PrefetchingSource) and any(is_url(image.uri) for image in self.images)
 
@@ -141,18 +167,44 @@ def open_mosaic(
     bands: str | None = None,
     drivers: Sequence[str] | None = None,
     settings: SourceSettings | None = None,
+    year: int | None = None,
+    resolution_m: float = 0.6,
+    plans_only: bool = False,
 ) -> Mosaic:
-    """Open rasters, folders, globs, archives and URLs.
+    """Open rasters, folders, globs, archives, URLs and imagery services.
 
     `area`, in longitude and latitude, clips them. `drivers` is for files that are not trusted: each path
     is then one file in one of these GDAL formats, and nothing beside it is read.
+    The last three options are for services: see `ServiceSource`.
     """
     if not paths:
         raise InputError("No imagery was given. Give a raster, a folder, a glob or a URL.")
     access = Access(None if drivers is None else tuple(drivers), settings or SourceSettings())
     chosen = parse_bands(bands) if bands else None
-    locations = find_rasters(paths) if drivers is None else [str(Path(path).absolute()) for path in paths]
-    mosaic = Mosaic(FileSource(locations, access, bands=chosen, area=area), area=area)
+    addresses = [] if drivers else list(dict.fromkeys(filter(service_kind, map(str, paths))))
+    sources: list[ImageSource] = []
+    if files := [path for path in paths if str(path) not in addresses]:
+        locations = find_rasters(files) if drivers is None else [str(Path(path).absolute()) for path in files]
+        sources.append(FileSource(locations, access, bands=chosen, area=area))
+    for address in addresses:
+        from mapgen.imagery.services import ServiceSource  # a job on files need not import an HTTP client
+
+        if area is None:
+            raise InputError(
+                f"{redact(address)} is an imagery service. Give --bbox, --area or --place with it."
+            )
+        sources.append(
+            ServiceSource(
+                address,
+                area,
+                access.settings,
+                resolution_m=resolution_m,
+                bands=chosen,
+                year=year,
+                plans_only=plans_only,
+            )
+        )
+    mosaic = Mosaic(sources[0] if len(sources) == 1 else CombinedSource(sources), area=area)
     if chosen is None and drivers is None:
         _warn_of_infrared(mosaic)
     return mosaic

@@ -5,6 +5,7 @@ import re
 import shutil
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -20,11 +21,14 @@ from mapgen.imagery.discover import is_http, is_url
 from mapgen.imagery.files import check_download
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.model.folder import load_model
+from mapgen.pipeline.fetch_services import save_services
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.pipeline.osm import AUTO, download_osm
 from mapgen.progress import track
 from mapgen.sources.download import Downloader
 from mapgen.sources.scene_files import SceneFile
+from mapgen.sources.service_urls import service_kind
 from mapgen.sources.tokens import signer_for
 from mapgen.store.files import atomic, fingerprint, write_text
 from mapgen.store.lock import lock_folder
@@ -60,9 +64,11 @@ def fetch_inputs(recipe: Recipe) -> FetchResult:
         raise InputError("Nothing says where to save the downloads. Give --out.")
     folder = recipe.out
     own_labels = [_absolute(spec) for spec in recipe.osm if spec != AUTO]
+    if recipe.bands and len(set(map(bool, map(service_kind, recipe.imagery)))) > 1:
+        raise InputError("A service is saved as RGB, and files as they are. With `bands`, fetch them apart.")
     mosaic = open_imagery(recipe)
     downloader = Downloader(recipe.sources, None if recipe.imagery else signer_for(recipe.sources))
-    with lock_folder(folder):
+    with closing(mosaic), lock_folder(folder):
         downloads, failures = _prepare(mosaic, downloader, folder / "imagery")
         missing_bytes = _require_space(list(downloads.values()), folder)
         osm = (
@@ -72,9 +78,16 @@ def fetch_inputs(recipe: Recipe) -> FetchResult:
         )
         failures += _save_scenes(downloads, downloader)
         saved = [download.path for download in downloads.values() if download.done]
+        if mosaic.services:
+            resolution_m = load_model(recipe.model).card.resolution_m
+            rendered, refusals = save_services(mosaic, folder / "imagery", resolution_m=resolution_m)
+            saved, failures = saved + rendered, failures + refusals
         if not failures:
             _write_recipe(recipe, mosaic, folder, saved, [*own_labels, *(f"osm/{path.name}" for path in osm)])
     missing_bytes -= sum(download.missing_bytes for download in downloads.values())
+    missing_bytes += sum(
+        source.tiles.downloaded_bytes for source in {own[0] for own in mosaic.services.values()}
+    )
     return FetchResult(folder, folder / "recipe.yaml", saved, osm, missing_bytes, failures)
 
 
@@ -86,7 +99,7 @@ def _absolute(spec: str) -> str:
 def _prepare(
     mosaic: Mosaic, downloader: Downloader, folder: Path
 ) -> tuple[dict[Image, SceneFile], list[str]]:
-    remote = [image for image in mosaic.images if is_url(image.uri)]
+    remote = [image for image in mosaic.images if is_url(image.uri) and image not in mosaic.services]
     for image in remote:
         if not is_http(image.uri):
             raise InputError(f"fetch saves only HTTP URLs. Copy {image.uri} with its cloud's own client.")
@@ -183,6 +196,10 @@ def _write_recipe(recipe: Recipe, mosaic: Mosaic, folder: Path, saved: list[Path
     table = recipe.model_dump(mode="json", exclude_unset=True, exclude=replaced)
     if recipe.sources.stretch is not None:
         table["sources"] = {"stretch": recipe.sources.stretch}
+    if mosaic.services and len(mosaic.services) == len(mosaic.images):
+        # The saved pixels are red, green and blue already, and a service's are never stretched.
+        table |= {"sources": {"stretch": False}}
+        table.pop("bands", None)
     if recipe.model:
         table["model"] = str(recipe.model.absolute())
     if recipe.area or recipe.place:

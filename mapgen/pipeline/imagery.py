@@ -1,4 +1,4 @@
-"""The imagery of a recipe: its files, or NAIP for a box or an area alone."""
+"""The imagery of a recipe: its files and services, or NAIP for a box or an area alone."""
 
 import logging
 
@@ -9,14 +9,27 @@ from mapgen.errors import InputError
 from mapgen.geo.area import read_area
 from mapgen.imagery.bands import parse_bands
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
+from mapgen.model.folder import load_model
+from mapgen.sources.service_urls import service_kind
 
 log = logging.getLogger(__name__)
 
 
-def open_imagery(recipe: Recipe) -> Mosaic:
+def open_imagery(recipe: Recipe, *, plans_only: bool = False) -> Mosaic:
+    """With `plans_only`, an imagery service is asked for no pixels, and no number of requests is refused."""
     area = area_of(recipe)
     if not recipe.imagery:
         return open_catalogue(recipe, require_area(area))
+    if any(map(service_kind, recipe.imagery)):
+        return open_mosaic(
+            recipe.imagery,
+            area=area,
+            bands=recipe.bands,
+            settings=recipe.sources,
+            year=recipe.year,
+            resolution_m=load_model(recipe.model).card.resolution_m,
+            plans_only=plans_only,
+        )
     if recipe.year is not None:
         log.warning("--year chooses among NAIP flights, and is ignored when imagery is given.")
     return open_mosaic(recipe.imagery, area=area, bands=recipe.bands, settings=recipe.sources)

@@ -1,5 +1,7 @@
 """What a job will take, before it starts."""
 
+import math
+
 from pydantic import BaseModel
 from shapely import Geometry
 
@@ -21,6 +23,8 @@ MAX_SEARCH_KM2 = 20_000
 _TILE_KM2, _TILE_OWN_KM2, _TILE_RESOLUTION_M = 46.0, 37.2, 0.6
 # Four bands without compression.
 _BYTES_PER_PIXEL = 4
+# How long a service takes to answer: as reported of USDA's ImageServer, and a guess for a stored tile.
+_DRAWING_S_PER_MEGAPIXEL, _TILE_S = 3.0, 0.1
 # About 100 m, which is little beside a cell.
 _SIMPLIFY_DEGREES = 0.001
 
@@ -42,6 +46,9 @@ class Plan(BaseModel):
     # Of streaming alone, at the assumed speed.
     download_hours: float = 0.0
     download_mbit_s: float | None = None
+    # To imagery services, with an empty cache, and the most that a job may make to one.
+    requests: int = 0
+    max_requests: int | None = None
 
     def describe(self) -> str:
         scenes = f"about {self.images:,} NAIP tiles, by area" if self.estimated else f"{self.images:,}"
@@ -58,6 +65,11 @@ class Plan(BaseModel):
                 f"about {_duration(self.download_hours)} at {self.download_mbit_s:g} Mbit/s, while mapping. "
                 "Set sources.download_mbit_s to your own speed"
             )
+        if self.max_requests:
+            verdict = "over" if self.requests > self.max_requests else "within"
+            rows["Requests"] = (
+                f"{self.requests:,}, {verdict} the limit of {self.max_requests:,} (sources.max_requests)"
+            )
         limit = ", limited by the download" if self.download_hours >= self.hours else ""
         rows["Mapping"] = f"about {_duration(self.hours)} on this machine{limit}, without training"
         rows["Speed"] = (
@@ -70,7 +82,7 @@ def plan_job(recipe: Recipe, mosaic: Mosaic | None = None) -> Plan:
     """Count the work. A large area is planned without a connection and without running the model."""
     card = load_model(recipe.model).card
     if mosaic is not None or recipe.imagery:
-        return _from_mosaic(recipe, mosaic or open_imagery(recipe), card)
+        return _from_mosaic(recipe, mosaic or open_imagery(recipe, plans_only=True), card)
     area = require_area(area_of(recipe))
     if area_km2(area) <= MAX_SEARCH_KM2:
         return _from_mosaic(recipe, open_catalogue(recipe, area), card)
@@ -84,10 +96,32 @@ def plan_job(recipe: Recipe, mosaic: Mosaic | None = None) -> Plan:
 
 def _from_mosaic(recipe: Recipe, mosaic: Mosaic, card: ModelCard) -> Plan:
     remote = [image for image in mosaic.images if is_url(image.uri)]
-    remote_pixels = sum(area_km2(image.footprint) * 1e6 / image.resolution_m**2 for image in remote)
+    # A file is fetched whole, and a service only within the area.
+    grounds = [
+        image.footprint & mosaic.area if image in mosaic.services else image.footprint for image in remote
+    ]
+    remote_pixels = sum(
+        area_km2(ground) * 1e6 / image.resolution_m**2 for image, ground in zip(remote, grounds, strict=True)
+    )
     ground_km2 = area_km2(mosaic.footprint)
     cells = mosaic.count_cells(*_cell(recipe, card))
-    return _plan(recipe, card, ground_km2, cells, len(mosaic.images), remote_pixels, estimated=False)
+    plan = _plan(recipe, card, ground_km2, cells, len(mosaic.images), remote_pixels, estimated=False)
+    return _with_requests(plan, recipe, mosaic) if mosaic.services else plan
+
+
+def _with_requests(plan: Plan, recipe: Recipe, mosaic: Mosaic) -> Plan:
+    requests, waiting_s = 0, 0.0
+    for source in {source for source, _ in mosaic.services.values()}:
+        count, grid = source.count_requests(), source.tile_grid()
+        requests += count
+        waiting_s += count * (
+            _DRAWING_S_PER_MEGAPIXEL * math.prod(grid.tile_shape) / 1e6 if grid.is_drawn else _TILE_S
+        )
+    download_hours = max(plan.download_hours, waiting_s / recipe.sources.service_connections / 3600)
+    hours = {"download_hours": download_hours, "hours": max(plan.hours, download_hours)}
+    return plan.model_copy(
+        update={"requests": requests, "max_requests": recipe.sources.max_requests, **hours}
+    )
 
 
 def _from_area(recipe: Recipe, ground: Geometry, card: ModelCard) -> Plan:

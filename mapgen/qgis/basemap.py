@@ -30,7 +30,7 @@ def write_basemap(folder: Path, out: Path, mosaic: Mosaic, recipe: Recipe) -> li
     """Write to `folder` the files that will lie in `out`. Images and layers come with the topmost first."""
     images = mosaic.images
     shown = [image for image in images if not is_url(image.uri)]
-    shown += [image for image in images if is_url(image.uri)][:_MAX_REMOTE]
+    shown += [image for image in images if is_url(image.uri) and image not in mosaic.services][:_MAX_REMOTE]
     groups: dict[tuple[str, str], list[QgisRaster]] = defaultdict(list)
     for header in filter(None, map(mosaic.source.qgis_raster, shown)):
         groups[header.crs, "" if header.is_north_up else header.image.id].append(header)
@@ -44,11 +44,31 @@ def write_basemap(folder: Path, out: Path, mosaic: Mosaic, recipe: Recipe) -> li
         )
         (folder / name).write_text(text, encoding="utf-8")
         title = headers[0].image.id if len(headers) == 1 else f"{len(headers):,} images"
-        code, own = crs.to_epsg(), headers[0].crs
-        shown_in = f"EPSG:{code}" if code else crs.to_wkt()
-        layers.append(BasemapLayer(name=title, file=name, crs=shown_in, imagery_crs=own))
-    if (count := sum(map(len, kept))) < len(images):
+        layers.append(_layer(title, name, headers[0].crs))
+    services = _service_layers(folder, mosaic, first=len(layers) + 1) if mosaic.services else []
+    layers += services
+    if (count := sum(map(len, kept)) + len(services)) < len(images):
         log.info("The QGIS project shows %d of the %d images.", count, len(images))
+    return layers
+
+
+def _layer(title: str, file: str, own_crs: str) -> BasemapLayer:
+    crs = pinned(own_crs)
+    code = crs.to_epsg()
+    return BasemapLayer(
+        name=title, file=file, crs=f"EPSG:{code}" if code else crs.to_wkt(), imagery_crs=own_crs
+    )
+
+
+def _service_layers(folder: Path, mosaic: Mosaic, *, first: int) -> list[BasemapLayer]:
+    from mapgen.qgis.service_layer import service_layer  # a job on files need not import an HTTP client
+
+    layers: list[BasemapLayer] = []
+    for image, origin in list(mosaic.services.items())[:_MAX_LAYERS]:
+        if described := service_layer(*origin):
+            name = BASEMAP_FILES.replace("[0-9]*", str(first + len(layers)))
+            (folder / name).write_text(described[0], encoding="utf-8")
+            layers.append(_layer(image.id, name, described[1]))
     return layers
 
 

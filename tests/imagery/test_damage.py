@@ -56,3 +56,10 @@ def test_corrupt_jpeg_data_fails_its_own_block(tmp_path, caplog, through_vrt):
         with pytest.raises(SourceError, match="JPEG"):
             mosaic.read(tile_window(1))
         assert mosaic.read(tile_window(0)).valid.all()
+
+
+def test_a_small_png_that_is_cut_short(tmp_path):
+    path = write_raster(tmp_path / "a.png", RGB, driver="PNG")
+    path.write_bytes(path.read_bytes()[:50_000])
+    with pytest.raises(InputError, match="cut short"):
+        open_mosaic([path])
