@@ -32,7 +32,9 @@ Osm = Annotated[
 
 Imagery = Annotated[
     list[str] | None,
-    Option(metavar="PATH...", help="Rasters, folders, globs or URLs.", rich_help_panel=_WHERE),
+    Option(
+        metavar="PATH...", help="Rasters, folders, globs, URLs or imagery services.", rich_help_panel=_WHERE
+    ),
 ]
 Bbox = Annotated[
     str | None,

@@ -10,6 +10,7 @@ from mapgen.config.recipe import Recipe
 from mapgen.config.sources import SourceSettings
 from mapgen.errors import InputError
 from mapgen.model.folder import Model, load_model
+from mapgen.sources.service_urls import service_kind
 from mapgen.store.run import MapRecord, RunRecord
 
 log = logging.getLogger(__name__)
@@ -36,8 +37,8 @@ def with_imagery_of(recipe: Recipe, folder: Path, record: RunRecord, mapped: Map
         ),
     }
     if record.settings.get("imagery"):
-        changes["imagery"] = tuple(image.uri for image in mapped.images)
-    else:  # it was streamed from a catalogue
+        changes["imagery"] = tuple(dict.fromkeys(image.uri for image in mapped.images))
+    if "imagery" not in changes or any(service_kind(image.uri) for image in mapped.images):  # it was streamed
         changes["year"] = recipe.year or made.year
         changes["bbox"] = recipe.bbox or (None if recipe.area or recipe.place else made.bbox or mapped.bounds)
     return recipe.model_copy(update=changes)
