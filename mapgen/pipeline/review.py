@@ -11,12 +11,14 @@ from mapgen.conflate.comparison import Comparison, is_from_osm
 from mapgen.errors import InputError, MapgenError
 from mapgen.geo import KINDS, Kind
 from mapgen.geo.vectors import split_spec
+from mapgen.pipeline.change_outputs import deliver_changes
 from mapgen.pipeline.finished import open_finished
 from mapgen.pipeline.outputs import rewrite_outputs
 from mapgen.report.reference_panels import read_reference_panels
 from mapgen.reviewing.decisions import Decision
 from mapgen.reviewing.edited_layer import decisions_from_layer
 from mapgen.reviewing.reviewed_map import ReviewedMap
+from mapgen.store.changes import holds_changes, open_folder
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.folder import MapFolder
@@ -75,7 +77,10 @@ def review_map(
     decisions += [reviewed.judge(feature, "rejected") for feature in reviewed.find(reject)]
     if source is not None:
         with lock_files(folder):
-            decisions = decisions_from_layer(source, reviewed, MapFolder(folder, from_geojson)) + decisions
+            decisions = (
+                decisions_from_layer(source, reviewed, open_folder(folder, from_geojson=from_geojson))
+                + decisions
+            )
     reviewed.record(decisions, undo=undone)
     try:
         record = deliver(folder, from_geojson=from_geojson).record
@@ -91,6 +96,10 @@ def review_map(
 
 def deliver(folder: Path, *, from_geojson: bool = False) -> ReviewResult:
     """Write the map's files with all decisions. It waits for another writer, and works during a rerun."""
+    if holds_changes(folder):
+        return ReviewResult(
+            folder, folder / REPORT_FILE, deliver_changes(folder, from_geojson=from_geojson).map
+        )
     with open_finished(folder) as finished, tempfile.TemporaryDirectory(dir=folder / WORK) as scratch:
         work, stored = Path(scratch), MapFolder(folder, from_geojson)
         compared = tuple(kind for kind in KINDS if kind in finished.map.references)

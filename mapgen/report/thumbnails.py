@@ -126,11 +126,11 @@ def draw_panel(window: Window, overlays: Sequence[Overlay]) -> dict[str, str]:
     paths: dict[str, str] = defaultdict(str)
     for file, style in overlays:
         for feature in file.near(window.outline().bounds):
-            paths[f"{feature.kind} {style(feature)}"] += _path(feature, window)
+            paths[f"{feature.kind} {style(feature)}"] += svg_path(feature, window)
     return dict(paths)
 
 
-def _path(feature: Feature, window: Window) -> str:
+def svg_path(feature: Feature, window: Window) -> str:
     west, _, _, north = window.bounds_m
     visible = shapely.clip_by_rect(window.grid.to_metres(feature.geometry), *window.expand(8).bounds_m)
     parts, path = shapely.get_parts(visible), ""

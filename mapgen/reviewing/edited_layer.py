@@ -20,6 +20,7 @@ from mapgen.reviewing.decisions import Decision, DecisionLog, Verdict
 from mapgen.reviewing.deletions import HOW_TO_REJECT, deleted_features
 from mapgen.reviewing.reviewed_map import ReviewedMap
 from mapgen.reviewing.working_copy import id_of, is_unconfirmed
+from mapgen.store.changes import CHANGES_FILE
 from mapgen.store.folder import MapFolder
 from mapgen.store.schema import MAP_FILES, PLURAL, UNCONFIRMED_LAYERS
 
@@ -57,7 +58,7 @@ def decisions_from_layer(spec: str | Path, reviewed: ReviewedMap, stored: MapFol
     if not rows:
         raise InputError(f"{spec} has no polygons or lines. Give a layer of buildings or roads.")
     saved = datetime.fromtimestamp(path.stat().st_mtime, UTC).isoformat(timespec="microseconds")
-    is_copy = path.name not in MAP_FILES or not path.parent.samefile(stored.path)
+    is_copy = path.name not in (*MAP_FILES, CHANGES_FILE) or not path.parent.samefile(stored.path)
     return [
         decision
         for kind in KINDS

@@ -17,6 +17,7 @@ from mapgen.reviewing.decisions import Decision, latest_by_feature
 from mapgen.reviewing.overlay import MapChanges
 from mapgen.reviewing.reviewed_map import ReviewedMap
 from mapgen.reviewing.working_copy import id_of, is_unconfirmed
+from mapgen.store.changes import open_folder
 from mapgen.store.files import file_stamp, sqlite_uri
 from mapgen.store.folder import MapFolder
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, UNCONFIRMED_LAYERS
@@ -90,7 +91,7 @@ class ReviewQueues:
     def _stored(self) -> "_Unreviewed":
         stamp = file_stamp(self.reviewed.folder / GEOPACKAGE_FILE)
         if self._opened is None or self._opened.stamp != stamp:
-            self._opened = _Unreviewed(MapFolder(self.reviewed.folder), stamp)
+            self._opened = _Unreviewed(open_folder(self.reviewed.folder), stamp)
         return self._opened
 
     def _in_memory(self, name: QueueName, changes: MapChanges) -> Iterator[tuple[_Position, Feature]]:

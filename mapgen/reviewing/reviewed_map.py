@@ -13,14 +13,16 @@ from shapely import Geometry
 from mapgen.errors import InputError
 from mapgen.geo import KINDS, Bounds, Feature, Kind
 from mapgen.geo.feature import GEOMETRY_TYPES, geometry_id, rounded
+from mapgen.reviewing.changes import ChangeOverlay
 from mapgen.reviewing.decisions import Decision, DecisionLog, Verdict, now
 from mapgen.reviewing.overlay import MapChanges, ReviewOverlay, image_at
 from mapgen.reviewing.working_copy import grid_cells, id_of
+from mapgen.store.changes import ChangeFolder, ChangeRun, open_folder, read_change_run
 from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.files import file_stamp
 from mapgen.store.folder import MapFolder
 from mapgen.store.run import read_run
-from mapgen.store.schema import GEOPACKAGE_FILE, REVIEW_FILE, RUN_FILE
+from mapgen.store.schema import CHANGE_RUN_FILE, GEOPACKAGE_FILE, REVIEW_FILE, RUN_FILE
 
 Result = TypeVar("Result")
 
@@ -38,13 +40,17 @@ class _OpenMap:
     """One version of the map's files."""
 
     def __init__(self, stored: MapFolder) -> None:
-        record = read_run(stored.path)
+        record = (read_change_run if isinstance(stored, ChangeFolder) else read_run)(stored.path)
         if record.map is None:
             raise InputError(f"{stored.path} holds a model but no map. Make one with `mapgen predict`.")
         self.stored = stored
         self._tile = lru_cache(_TILES_HELD)(self._read_tile)
         self._coverage_tile = cache(lambda *cell: list(stored.coverage(_tile_bounds(*cell))))
-        self.overlay = ReviewOverlay(self._unreviewed, self.coverage, compared=tuple(record.map.references))
+        self.overlay = (
+            ChangeOverlay(self._unreviewed, self.coverage, record.before)
+            if isinstance(record, ChangeRun)
+            else ReviewOverlay(self._unreviewed, self.coverage, compared=tuple(record.map.references))
+        )
 
     def coverage(self, bounds: Bounds) -> list[CoveragePolygon]:
         return [piece for cell in grid_cells(bounds, _TILE_DEG) for piece in self._coverage_tile(*cell)]
@@ -174,7 +180,8 @@ class ReviewedMap:
                 stamp = self._file_stamps()
                 try:
                     if stamp != self._stamp:
-                        self._map, self._stamp = _OpenMap(MapFolder(self.folder, self._from_geojson)), stamp
+                        stored = open_folder(self.folder, from_geojson=self._from_geojson)
+                        self._map, self._stamp = _OpenMap(stored), stamp
                     result = read()
                 except InputError:
                     if self._file_stamps() == stamp:
@@ -184,7 +191,7 @@ class ReviewedMap:
                         return result
 
     def _file_stamps(self) -> object:
-        return [file_stamp(self.folder / name) for name in (GEOPACKAGE_FILE, RUN_FILE)]
+        return [file_stamp(self.folder / name) for name in (GEOPACKAGE_FILE, RUN_FILE, CHANGE_RUN_FILE)]
 
 
 def checked_shape(geometry: Geometry) -> tuple[Kind, Geometry]:

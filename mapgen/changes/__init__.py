@@ -1,0 +1,1 @@
+"""What changed between two flights, decided from the pixels of both."""
