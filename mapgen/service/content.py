@@ -16,14 +16,16 @@ from mapgen.model.folder import CARD_FILE, WEIGHTS_FILE, Model, load_model
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.reviewing.queue import ReviewQueues
 from mapgen.reviewing.reviewed_map import ReviewedMap
+from mapgen.service.changes import ServedFlights, open_served_flights
 from mapgen.service.decided import DecidedMap
 from mapgen.service.finished import FinishedMap
 from mapgen.service.live import LiveMap
 from mapgen.service.source import MapSource
 from mapgen.service.watch import FileWatch, folders_under
+from mapgen.store.changes import holds_changes, read_change_run
 from mapgen.store.files import fingerprint
 from mapgen.store.run import MapRecord, RunRecord, read_run
-from mapgen.store.schema import GEOPACKAGE_FILE, RUN_FILE
+from mapgen.store.schema import CHANGE_RUN_FILE, GEOPACKAGE_FILE, RUN_FILE
 
 # A few files are checked for every request. Each full 200 add this pause between checks.
 _FILES_PER_PAUSE, _PAUSE_S = 200, 0.2
@@ -40,6 +42,12 @@ class Content:
     # Changes when tiles that were made earlier may be out of date.
     version: str
     watch: FileWatch
+    # If the map is a list of changes. `imagery` is then the later flight.
+    flights: ServedFlights | None = None
+
+    @property
+    def before(self) -> Mosaic | None:
+        return self.flights.before if self.flights else None
 
 
 class ContentLoader:
@@ -71,8 +79,8 @@ class ContentLoader:
         return await asyncio.to_thread(DecidedMap, source, self.queues) if self.queues else source
 
     def close(self) -> None:
-        if self.latest.imagery:
-            self.latest.imagery.close()
+        for mosaic in filter(None, (self.latest.imagery, self.latest.before)):
+            mosaic.close()
 
     def _reopen_if_changed(self) -> None:
         if (earlier := self.latest).watch.has_changed():
@@ -89,7 +97,14 @@ class ContentLoader:
         model = earlier.model if earlier else None
         source: MapSource | None = None
         files: list[Path] = []
-        if folder is not None:
+        flights = None
+        if folder is not None and holds_changes(folder):
+            record = read_change_run(folder)
+            source, flights = FinishedMap(folder, record.map), open_served_flights(record, recipe)
+            imagery = imagery if recipe.imagery else flights.after
+            files += [folder / CHANGE_RUN_FILE, folder / GEOPACKAGE_FILE]
+            files += flights.before.source.local_files() if flights.before else ()
+        elif folder is not None:
             run = read_run(folder)
             if run.map is None:
                 raise InputError(f"{folder} holds a model but no map. Give it as --model, with --imagery.")
@@ -106,10 +121,10 @@ class ContentLoader:
         stamps = {path: stamp for path, stamp in watch.stamps.items() if stamp}
         version = fingerprint(mapper.predictor.fingerprint, imagery and imagery.fingerprint(), stamps)
         if earlier and earlier.version == version:  # keep the ground that is mapped already
-            source, imagery = earlier.map, earlier.imagery
+            source, imagery, flights = earlier.map, earlier.imagery, earlier.flights
         elif source is None and imagery is not None:
             source = LiveMap(imagery, mapper, min_zoom=self._min_zoom, cache_bytes=self._cache_bytes)
-        return Content(model, mapper, source, imagery, version, watch)
+        return Content(model, mapper, source, imagery, version, watch, flights)
 
     def _mapper(self, model: Model) -> Mapper:
         settings = self._recipe.mapping

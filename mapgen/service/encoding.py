@@ -13,7 +13,7 @@ from PIL import ImageColor
 from shapely import Geometry
 
 from mapgen.export.geojson import encode_features
-from mapgen.export.palette import COLOURS
+from mapgen.export.palette import CHANGE_COLOURS, COLOURS
 from mapgen.geo import Bounds, Feature
 from mapgen.service.xyz import MARGIN_PX, TILE_PX, Tile
 from mapgen.store.coverage import polygons
@@ -70,8 +70,11 @@ def overlay_tile(tile: Tile, features: Sequence[Feature]) -> bytes:
     road_px = 3 if tile.z >= 17 else 2 if tile.z >= 14 else 1
     # Drawn with its margin, because a line that OpenCV cuts at the edge would land a pixel off.
     picture = np.zeros((size + 2 * margin, size + 2 * margin, 4), dtype=np.uint8)
-    styles = ["new" if f.properties.get("osm_status") == "new" else f.kind for f in features]
-    for style, colour in TILE_COLOURS.items():
+    styles = [
+        f.properties.get("change") or ("new" if f.properties.get("osm_status") == "new" else f.kind)
+        for f in features
+    ]
+    for style, colour in (TILE_COLOURS | CHANGE_COLOURS).items():
         rgb = ImageColor.getrgb(colour)
         faint = [value * _FILL_ALPHA / 255 for value in (*rgb, 255)]  # premultiplied, for the averaging
         for part in shapely.get_parts(shapes[[name == style for name in styles]]):

@@ -14,6 +14,7 @@ from mapgen.export.geojson import OSM_CREDIT
 from mapgen.geo import Bounds, Feature, Kind
 from mapgen.service.source import MapInfo
 from mapgen.service.xyz import MARGIN_PX, Tile
+from mapgen.store.changes import holds_changes
 from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.folder import MapFolder
 from mapgen.store.run import MapRecord
@@ -33,7 +34,7 @@ class FinishedMap:
         places = [self._sample_point(layer) for layer in PLURAL.values()]
         self.info = MapInfo(
             "finished",
-            f"A finished map of {record.area_km2:,.1f} km²",
+            f"{'Changes on' if holds_changes(folder) else 'A finished map of'} {record.area_km2:,.1f} km²",
             bounds=bounds,
             centre=next(filter(None, places), ((bounds[0] + bounds[2]) / 2, (bounds[1] + bounds[3]) / 2)),
             compared=bool(record.references),

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from mapgen.config.service import MAX_ZOOM
-from mapgen.export.palette import COLOURS
+from mapgen.export.palette import CHANGE_COLOURS, COLOURS
 from mapgen.geo import Bounds
 from mapgen.model.card import ModelCard
 from mapgen.service.content import Content
@@ -17,6 +17,7 @@ from mapgen.service.encoding import TILE_COLOURS
 from mapgen.service.error_replies import error_responses
 from mapgen.service.source import MapInfo
 from mapgen.service.state import Service
+from mapgen.store.changes import CHANGE_FIELDS
 from mapgen.store.schema import FOUND_FIELDS, PLURAL
 
 VIEWER_COLOURS = TILE_COLOURS | {
@@ -33,6 +34,15 @@ _NO_MAP = MapInfo("none", "Buildings and roads from the GeoTIFFs that you give i
 class VectorLayer(BaseModel):
     id: str
     fields: dict[str, str]
+
+
+class Changes(BaseModel):
+    """The served features are changes between two flights, and `imagery` is the later one."""
+
+    before: str
+    after: str
+    before_imagery: str | None
+    colours: dict[str, str]
 
 
 class Extras(BaseModel):
@@ -54,6 +64,7 @@ class Extras(BaseModel):
     overlay: str
     imagery: str | None
     imagery_minzoom: int | None
+    changes: Changes | None = None
 
 
 class TileJson(BaseModel):
@@ -107,8 +118,14 @@ def _tilejson(service: Service, content: Content, info: MapInfo, base_url: str) 
             id=PLURAL[kind],
             fields={name: _TILE_TYPES[type_] for name, type_ in fields.items()} | status,
         )
-        for kind, fields in FOUND_FIELDS.items()
+        for kind, fields in (CHANGE_FIELDS if content.flights else FOUND_FIELDS).items()
     ]
+    changes = content.flights and Changes(
+        before=content.flights.before_name,
+        after=content.flights.after_name,
+        before_imagery=address("before", "png") if content.before else None,
+        colours=CHANGE_COLOURS,
+    )
     return TileJson(
         description=info.description,
         attribution=info.attribution or "",
@@ -131,5 +148,6 @@ def _tilejson(service: Service, content: Content, info: MapInfo, base_url: str) 
             overlay=address("tiles", "png"),
             imagery=address("imagery", "png") if content.imagery else None,
             imagery_minzoom=settings.imagery_min_zoom if content.imagery else None,
+            changes=changes,
         ),
     )

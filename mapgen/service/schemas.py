@@ -3,6 +3,7 @@
 from typing import Any
 
 from mapgen.geo import KINDS
+from mapgen.store.changes import CHANGES, FLIGHT_FIELDS
 from mapgen.store.schema import FOUND_FIELDS
 
 _TYPES = {str: "string", float: "number", bool: "boolean"}
@@ -19,7 +20,11 @@ _PROPERTIES = _object(
     # Null in maps of release 0.1, and a width also where it could not be measured.
     | {name: {"type": [_TYPES[_FIELDS[name]], "null"]} for name in ("squared", "cut", "width_m")}
     | {"review": {"enum": ["accepted", "edited", None]}, "confidence": {"type": ["number", "null"]}}
-    | {"class": {"enum": list(KINDS)}, "image_date": {"type": ["string", "null"], "format": "date"}},
+    | {"class": {"enum": list(KINDS)}, "image_date": {"type": ["string", "null"], "format": "date"}}
+    # A change has these in place of `image_id` and `image_date`.
+    | {"change": {"enum": list(CHANGES)}}
+    | {name: {"type": ["string", "null"]} for name in FLIGHT_FIELDS},
+    *("image_id", "image_date", "change", *FLIGHT_FIELDS),
     *(FOUND_FIELDS["building"].keys() ^ FOUND_FIELDS["road"].keys()),
 )
 _GEOMETRY = _object(

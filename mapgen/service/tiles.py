@@ -81,6 +81,22 @@ def tile_routes(service: Service) -> APIRouter:
             lambda: EncodedTile.of(imagery_tile(mosaic, tile), PNG_TYPE),
         )
 
+    if service.content.latest.flights:
+
+        @router.get("/before/{z}/{x}/{y}.png", **_tile_responses(PNG_TYPE))
+        async def before(request: Request, tile: Annotated[Tile, picture_tile]) -> Response:
+            """The earlier flight of a list of changes."""
+            content = await service.content.current()
+            if (mosaic := content.before) is None:
+                raise HTTPException(404, "The earlier flight is not on this disk.")
+            return await cached_reply(
+                service,
+                request,
+                ("before", tile, content.version),
+                service.drawing,
+                lambda: EncodedTile.of(imagery_tile(mosaic, tile), PNG_TYPE),
+            )
+
     return router
 
 

@@ -61,7 +61,7 @@ function paint(canvas) {
       pen.lineWidth = z >= 17 ? 3 : z >= 14 ? 2 : 1;
     } else {
       pen.lineWidth = z >= 17 ? 2 : 1;
-      pen.globalAlpha = dashed ? 0.1 : 0.3;
+      pen.globalAlpha = dashed || feature.properties.change ? 0.1 : 0.3; // a change is judged by what is under it
       pen.fill(path, "evenodd");
       pen.globalAlpha = 1;
     }

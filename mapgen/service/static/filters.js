@@ -28,7 +28,8 @@ export function style({ properties }) {
   const { osm_status: status, review, review_outdated: outdated } = properties;
   const name = status === "new" || (status === "unconfirmed" && !review) ? status : properties.class;
   if (!isOn(name) || (properties.confidence ?? 1) < byId("confidence").valueAsNumber) return null;
-  const colour = service.mapgen.colours[outdated ? "outdated" : review ? "reviewed" : name];
+  const { colours, changes } = service.mapgen;
+  const colour = outdated ? colours.outdated : review ? colours.reviewed : (changes?.colours[properties.change] ?? colours[name]);
   return { colour, dashed: Boolean(outdated) || name === "unconfirmed" };
 }
 
@@ -38,8 +39,9 @@ function announce() {
 }
 
 function showLegend() {
-  const { colours, compared, counts } = service.mapgen;
+  const { colours, changes, compared, counts } = service.mapgen;
   for (const [name, colour] of Object.entries(colours)) byId(`swatch-${name}`).style.background = colour;
+  for (const [name, colour] of Object.entries(changes?.colours ?? {})) byId(`change-${name}`).style.background = colour;
   for (const name of ["new", "unconfirmed", "reviewed", "outdated"]) {
     byId(`count-${name}`).value = number(counts[name] ?? 0);
     byId(`${name}-row`).hidden = !(SWITCHES.includes(name) ? compared : counts[name]);

@@ -4,14 +4,14 @@ import { isOffCoverage } from "./coverage.js";
 import { counted, say } from "./dom.js";
 import { clearError, showError } from "./errors.js";
 import { map } from "./map.js";
-import { imagery, served } from "./served.js";
+import { allLayers, served } from "./served.js";
 import { service } from "./session.js";
 import { shownUploads, uploads } from "./uploads.js";
 
 let reported; // so that an error that was dismissed stays away while its tiles are tried again
 
 export function showNotice() {
-  const canvases = [imagery, served].flatMap((layer) => layer?.inView() ?? []);
+  const canvases = allLayers().flatMap((layer) => layer.inView());
   const error = canvases.find((canvas) => canvas.error)?.error;
   if (!error) clearError("tiles");
   else if (error.message !== reported) showError(error, "tiles");

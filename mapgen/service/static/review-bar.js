@@ -1,5 +1,6 @@
 // The bar under the map: what is being reviewed, and which actions are open.
 
+import { beforeMap } from "./before-map.js";
 import { byId, number } from "./dom.js";
 import { featureBounds } from "./geometry.js";
 import { CLOSE_ZOOM, map, showBounds } from "./map.js";
@@ -8,7 +9,9 @@ const EDITING_ZOOM = 21;
 const STATUS = { new: "not in the reference map", unconfirmed: "only in the reference map" };
 
 let outlined;
-const outline = L.geoJSON(null, { interactive: false, color: "#fff", weight: 3, fill: false }).addTo(map);
+const outlines = [map, beforeMap].map((own) =>
+  L.geoJSON(null, { interactive: false, color: "#fff", weight: 3, fill: false }).addTo(own),
+);
 
 /** `open` names the actions that can be taken. */
 export function showBar(reviewer, editor, open) {
@@ -22,7 +25,7 @@ export function showBar(reviewer, editor, open) {
   }
   byId("take-back").hidden = !open.includes("takeBack");
   const feature = editor ? null : reviewer.feature;
-  if (feature !== outlined) outline.clearLayers().addData(feature ?? []);
+  if (feature !== outlined) outlines.forEach((outline) => outline.clearLayers().addData(feature ?? []));
   outlined = feature;
 }
 
@@ -35,6 +38,7 @@ function describe({ feature, left, wrapped }) {
   const { area_m2: area, length_m: length, confidence, review, ...more } = feature.properties;
   const facts = [
     more.class === "road" ? "Road" : "Building",
+    more.change,
     more.name,
     area && `${number(Math.round(area))} m²`,
     length && `${number(Math.round(length))} m`,

@@ -1,6 +1,7 @@
 // The layers of what the service serves: its map and its imagery.
 
 import { getJson } from "./api.js";
+import { beforeMap } from "./before-map.js";
 import { FeatureTiles } from "./feature-tiles.js";
 import { isOn } from "./filters.js";
 import { Z_INDEX, map, toBounds } from "./map.js";
@@ -11,24 +12,38 @@ const FAR_ZOOM = 13; // from here out, a screen could hold more features than a 
 const FAR_LIMIT = 4000;
 
 export let served, imagery;
+// Their twins on the map of the earlier flight.
+let servedBefore, imageryBefore;
 let withUnconfirmed = false;
 
 export function replaceLayers() {
-  for (const layer of [imagery, served]) layer?.remove();
-  imagery = served = undefined;
-  const { source, imagery_minzoom: imageryMinZoom } = service.mapgen;
+  for (const layer of allLayers()) layer.remove();
+  imagery = served = imageryBefore = servedBefore = undefined;
+  const { source, changes, imagery_minzoom: imageryMinZoom } = service.mapgen;
   if (source === "none") return;
 
   const { attribution, minzoom: minZoom } = service;
   const bounds = toBounds(service.bounds);
   if (imageryMinZoom !== null) imagery = new ImageryTiles({ bounds, minZoom: imageryMinZoom, zIndex: Z_INDEX.imagery });
   served = new FeatureTiles({ bounds, minZoom, attribution, zIndex: Z_INDEX.served, load });
+  if (changes?.before_imagery) {
+    imageryBefore = new ImageryTiles({ bounds, minZoom: imageryMinZoom ?? 0, zIndex: Z_INDEX.imagery, route: "before" });
+  }
+  if (changes) servedBefore = new FeatureTiles({ bounds, minZoom, zIndex: Z_INDEX.served, load }).addTo(beforeMap);
   applySwitches();
   served.addTo(map);
 }
 
+export function allLayers() {
+  return [imagery, served, imageryBefore, servedBefore].filter(Boolean);
+}
+
+export function refreshFeatures() {
+  for (const layer of [served, servedBefore]) layer?.refresh();
+}
+
 export function retryTiles() {
-  for (const layer of [imagery, served]) layer?.reload();
+  for (const layer of allLayers()) layer.reload();
 }
 
 function load(coords, signal) {
@@ -39,7 +54,9 @@ function load(coords, signal) {
 }
 
 function applySwitches() {
-  if (imagery) map[isOn("imagery") ? "addLayer" : "removeLayer"](imagery);
+  const action = isOn("imagery") ? "addLayer" : "removeLayer";
+  if (imagery) map[action](imagery);
+  if (imageryBefore) beforeMap[action](imageryBefore);
   if (withUnconfirmed !== isOn("unconfirmed")) {
     withUnconfirmed = isOn("unconfirmed");
     served?.refresh();

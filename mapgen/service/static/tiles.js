@@ -79,14 +79,16 @@ export const CanvasTiles = L.GridLayer.extend({
   /** The canvases that are on the screen. Leaflet keeps others around them, and from the last zoom. */
   inView() {
     if (!this._map) return [];
-    const view = map.getBounds();
-    return [...this.canvases].filter(({ coords }) => coords.z === map.getZoom() && view.overlaps(tileBounds(coords)));
+    const [view, zoom] = [this._map.getBounds(), this._map.getZoom()];
+    return [...this.canvases].filter(({ coords }) => coords.z === zoom && view.overlaps(tileBounds(coords)));
   },
 });
 
 export const ImageryTiles = CanvasTiles.extend({
+  options: { route: "imagery" },
+
   async fill(canvas, signal) {
-    const blob = await getBlob(L.Util.template("v1/imagery/{z}/{x}/{y}.png", canvas.coords), signal);
+    const blob = await getBlob(L.Util.template(`v1/${this.options.route}/{z}/{x}/{y}.png`, canvas.coords), signal);
     canvas.getContext("2d").drawImage(await createImageBitmap(blob), 0, 0, canvas.width, canvas.height);
   },
 });

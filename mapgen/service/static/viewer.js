@@ -1,6 +1,7 @@
 // The page: it puts the other modules together.
 
 import { openAddress } from "./address.js";
+import { showFlights } from "./before-map.js";
 import { loadCoverage, visit } from "./coverage.js";
 import "./delivery.js";
 import { byId } from "./dom.js";
@@ -9,7 +10,7 @@ import { map, toBounds } from "./map.js";
 import { showNotice } from "./notice.js";
 import { showPopup } from "./popup.js";
 import { reviewClick } from "./review.js";
-import { replaceLayers, served } from "./served.js";
+import { refreshFeatures, replaceLayers, served } from "./served.js";
 import { connect, service } from "./session.js";
 import { uploaded, uploads } from "./uploads.js";
 
@@ -17,12 +18,13 @@ map.on("service", ({ earlier }) => {
   const { source, version, review_version: reviewVersion, imagery } = service.mapgen;
   byId("description").textContent = service.description;
   byId("imagery-row").hidden = !imagery && !uploads.size;
+  if (!earlier) showFlights();
   if (!earlier && source !== "none" && !openAddress()) visit(toBounds(service.bounds), service.center);
   if (version !== earlier?.mapgen.version) {
     replaceLayers();
     loadCoverage();
   } else if (reviewVersion !== earlier.mapgen.review_version) {
-    served.refresh();
+    refreshFeatures();
   }
 });
 
