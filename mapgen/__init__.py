@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from mapgen.config.recipe import Recipe
     from mapgen.demo.run import run_demo
     from mapgen.metrics.scores import Scores
-    from mapgen.pipeline.api import fetch, plan, predict, run, train
+    from mapgen.pipeline.api import change, fetch, plan, predict, run, train
+    from mapgen.pipeline.change import ChangeResult
     from mapgen.pipeline.compare import CompareResult
     from mapgen.pipeline.compare import compare_map as compare
     from mapgen.pipeline.evaluate import evaluate_map as evaluate
@@ -32,6 +33,7 @@ ignore_foreign_gdal()
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
+    "ChangeResult",
     "CompareResult",
     "ExportResult",
     "FetchResult",
@@ -49,6 +51,7 @@ __all__ = [
     "Scores",
     "StoppedError",
     "TrainResult",
+    "change",
     "compare",
     "evaluate",
     "fetch",
@@ -65,7 +68,7 @@ __all__ = [
 
 # Loaded on first use, so that importing mapgen does not load torch or GDAL.
 _LAZY = {
-    **{name: ("pipeline.api", name) for name in ("fetch", "plan", "predict", "run", "train")},
+    **{name: ("pipeline.api", name) for name in ("change", "fetch", "plan", "predict", "run", "train")},
     **{name: ("pipeline.loaded_model", name) for name in ("LoadedModel", "Prediction", "load_model")},
     **{name: ("pipeline.views", name) for name in ("FinishedMap", "open_map")},
     "compare": ("pipeline.compare", "compare_map"),
@@ -73,6 +76,7 @@ _LAZY = {
     "review": ("pipeline.review", "review_map"),
     "run_demo": ("demo.run", "run_demo"),
     "serve": ("service.command", "serve"),
+    "ChangeResult": ("pipeline.change", "ChangeResult"),
     "CompareResult": ("pipeline.compare", "CompareResult"),
     "ExportResult": ("pipeline.export", "ExportResult"),
     "FetchResult": ("pipeline.fetch", "FetchResult"),

@@ -36,7 +36,7 @@ class RemoteJob:
         outcomes = ask_workers(self.client, partial(predictor_fingerprint, self.name))
         for outcome in outcomes:
             if isinstance(outcome, BaseException) and not isinstance(outcome, KilledWorker):
-                raise _worker_error(outcome) from outcome
+                raise worker_error(outcome) from outcome
         return {outcome for outcome in outcomes if isinstance(outcome, str)}
 
     def map_cells(self, requests: Iterable[CellRequest]) -> Iterator[tuple[Window, MappedCell]]:
@@ -54,7 +54,7 @@ class RemoteJob:
                     "Finished cells are kept: give the workers more memory and run the same command again."
                 )
             if isinstance(outcome, BaseException):
-                raise _worker_error(outcome) from outcome
+                raise worker_error(outcome) from outcome
             yield outcome
 
 
@@ -65,14 +65,14 @@ def _call(job_name: str, task: Callable[[], Result]) -> Result:
 
 @contextmanager
 def open_remote_job(
-    model: Model, mosaic: Mosaic, settings: MappingSettings, *, name: str
+    model: Model, mosaic: Mosaic, settings: MappingSettings, *, name: str, plugin: MappingJob | None = None
 ) -> Iterator[RemoteJob]:
     """Send the job to the workers. One that is run again under its name replaces what a killed run left."""
     with _connect(settings) as client:
         try:
-            client.register_plugin(MappingJob(model.files(), mosaic, settings), name=name)
+            client.register_plugin(plugin or MappingJob(model.files(), mosaic, settings), name=name)
         except (ImportError, AttributeError) as error:
-            raise _worker_error(error) from error
+            raise worker_error(error) from error
         try:
             yield RemoteJob(client, mosaic, name)
         finally:
@@ -86,7 +86,7 @@ def _as_cell(mosaic: Mosaic, cell: Window, outcome: MappedCell | BaseException) 
         lost = failed_cell(mosaic, cell, "Every worker that took it died. Give them more memory.")
         return MappedCell(lost.encode(), lost.error, {}, predictor="")
     if isinstance(outcome, BaseException):  # a cell's own failure comes back as a result
-        raise _worker_error(outcome) from outcome
+        raise worker_error(outcome) from outcome
     return outcome
 
 
@@ -100,7 +100,7 @@ def _connect(settings: MappingSettings) -> AbstractContextManager[Client]:
     return local_cluster(workers, threads_each=threads)
 
 
-def _worker_error(error: BaseException) -> MapgenError:
+def worker_error(error: BaseException) -> MapgenError:
     if isinstance(error, InputError):  # such as a device that the worker lacks
         return InputError(f"On a Dask worker: {error}")
     return ClusterError(

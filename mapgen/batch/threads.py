@@ -85,7 +85,7 @@ def map_on_threads(
         ahead.begin(batch)
         return work(mapper, mosaic, cell, batch)
 
-    with closing(ReadAhead(mosaic, mapper.predictor.card)) as ahead, _pool(threads) as pool:
+    with closing(ReadAhead(mosaic, mapper.predictor.card)) as ahead, one_core_pool(threads) as pool:
         for cell in cells:
             batches = mapper.batches(mosaic, cell)
             for batch in batches:
@@ -104,7 +104,7 @@ def _map_squares(mapper: Mapper, mosaic: Mosaic, cell: Window, squares: Sequence
 
 
 @contextmanager
-def _pool(threads: int) -> Iterator[ThreadPoolExecutor]:
+def one_core_pool(threads: int) -> Iterator[ThreadPoolExecutor]:
     before = set_threads(1), cv2.getNumThreads()
     use_one_core()
     pool = ThreadPoolExecutor(threads, "mapgen-window", initializer=set_threads, initargs=(1,))

@@ -128,7 +128,7 @@ Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="A Dask scheduler to map on.", rich_help_panel=_MAPPING)
 ]
 
-_LISTS = ("--imagery", "--unlabelled", "--accept", "--reject", "--undo")
+_LISTS = ("--imagery", "--before", "--after", "--unlabelled", "--accept", "--reject", "--undo")
 _NUMBER = re.compile(r"[\d.]+")
 
 

@@ -34,6 +34,7 @@ from mapgen.cli.arguments import (
     Workers,
     Year,
 )
+from mapgen.cli.change import After, Before, Years
 from mapgen.cli.export import export
 from mapgen.cli.terminal import show_result
 from mapgen.errors import MapgenError
@@ -52,7 +53,7 @@ app = typer.Typer(
 MapFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `run` or `predict` wrote.")]
 
 _FAILURES_SHOWN = 10
-_COMMANDS_WITH_A_NETWORK = {"demo", "run", "train", "train-worker", "predict"}
+_COMMANDS_WITH_A_NETWORK = {"demo", "run", "train", "train-worker", "predict", "change"}
 
 
 @app.callback()
@@ -152,6 +153,29 @@ def predict(
     """Map imagery with a trained model."""
     options = {name: value for name, value in locals().items() if name not in ("paths", "imagery")}
     _report_map(mapgen.predict([*(paths or ()), *(imagery or ())], **options))
+
+
+@app.command()
+def change(
+    recipe: RecipeArgument = None,
+    before: Before = None,
+    after: After = None,
+    years: Years = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    place: Place = None,
+    bands: Bands = None,
+    out: Out = None,
+    model: Model = None,
+    workers: Workers = None,
+    device: Device = None,
+    quality: Quality = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """List the buildings and roads that are new, gone or enlarged between two flights."""
+    result = mapgen.change(**locals())
+    show_result(result, f"{result.describe()}\nReport: {result.report}")
+    _fail_on(result.failures, "Some ground was not compared. The same command does it once the cause is gone")
 
 
 @app.command()

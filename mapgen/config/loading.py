@@ -19,6 +19,8 @@ from mapgen.errors import InputError
 # Settings that are text but may name a file, with the words that mean something else.
 _PATH_WORDS = {
     "imagery": (),
+    "before": (),
+    "after": (),
     "osm": ("auto",),
     "training.init": FRESH_STARTS,
     "training.teacher": (),
@@ -48,6 +50,8 @@ def load_recipe(source: Path | str | Recipe | None, overrides: Mapping[str, obje
     flags = {key: value for key, value in overrides.items() if not _is_empty(value)}
     if flags.keys() & _AREA_KEYS:  # three ways to say one thing, so each replaces all
         table = {key: value for key, value in table.items() if key not in _AREA_KEYS}
+    if "years" in flags or flags.keys() >= {"before", "after"}:
+        table = {key: value for key, value in table.items() if key not in ("before", "after", "years")}
     table = _validated(merged(table, flags), Typed(in_file=False), name="The options", folder=None)
     return Recipe.model_validate(table)
 

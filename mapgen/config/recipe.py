@@ -7,6 +7,7 @@ from pydantic import ValidationInfo, field_validator
 
 from mapgen.config.base import Settings, Typed
 from mapgen.config.bbox import parse_bbox
+from mapgen.config.changes import ChangeSettings, Years
 from mapgen.config.cluster import ClusterSettings
 from mapgen.config.labels import LabelRules
 from mapgen.config.mapping import MappingSettings
@@ -21,6 +22,10 @@ class Recipe(Settings):
     area: Path | None = None
     place: str | None = None
     year: int | None = None
+    # The two flights of `mapgen change`: imagery, or years of NAIP.
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+    years: Years | None = None
     bands: str | None = None
     osm: tuple[str, ...] = ()
     model: Path | None = None
@@ -34,6 +39,7 @@ class Recipe(Settings):
     refine: RefineSettings = RefineSettings()
     cluster: ClusterSettings = ClusterSettings()
     mapping: MappingSettings = MappingSettings()
+    changes: ChangeSettings = ChangeSettings()
     outputs: OutputSettings = OutputSettings()
 
     @field_validator("place", mode="before")

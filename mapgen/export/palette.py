@@ -12,5 +12,7 @@ COLOURS = {
     "no_imagery": "#8c7a5b",
 }
 
+CHANGE_COLOURS = {"new": COLOURS["new"], "gone": COLOURS["unconfirmed"], "enlarged": COLOURS["building"]}
+
 # From empty to complete, in order of lightness.
 RAMP = ("#8a2be2", "#3f6fd8", "#21a6a0", "#7ad151", "#fde725")

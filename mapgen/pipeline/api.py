@@ -13,6 +13,7 @@ from mapgen.pipeline.objects import Labels, Rasters, Shapes, Transform, in_outpu
 
 if TYPE_CHECKING:
     from mapgen.formats.projection import CrsLike
+    from mapgen.pipeline.change import ChangeResult
     from mapgen.pipeline.fetch import FetchResult
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
@@ -138,6 +139,30 @@ def predict(
     from mapgen.pipeline.predict import predict_job
 
     return predict_job(settings)
+
+
+def change(
+    recipe: RecipeSource = None,
+    *,
+    before: Locations = (),
+    after: Locations = (),
+    years: Sequence[int] | str | None = None,
+    bbox: Box | None = None,
+    area: "Shapes | None" = None,
+    place: str | None = None,
+    bands: str | None = None,
+    out: Location | None = None,
+    model: Location | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+    quality: Quality | None = None,
+    scheduler: str | None = None,
+) -> "ChangeResult":
+    """List what is new, gone or enlarged between two flights. Check `failures` on the result."""
+    settings = recipe_from(locals(), sections=("mapping",))
+    from mapgen.pipeline.change import change_job
+
+    return change_job(settings)
 
 
 def fetch(

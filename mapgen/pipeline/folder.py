@@ -9,7 +9,7 @@ from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
 from mapgen.store.checksums import Checksums
 from mapgen.store.lock import lock_files, lock_folder
-from mapgen.store.schema import LABEL_FILES, MAP_FILES, MAP_PATTERNS, REVIEW_FILE, RUN_FILE
+from mapgen.store.schema import CHANGE_RUN_FILE, LABEL_FILES, MAP_FILES, MAP_PATTERNS, REVIEW_FILE, RUN_FILE
 from mapgen.store.staging import check_replaceable, finish_swap
 
 
@@ -33,6 +33,8 @@ def claim_folder(out: Path) -> Iterator[None]:
 def check_outputs(out: Path) -> None:
     """Fail before long work starts if a file that a run replaces is not ours, or another program holds it."""
     finish_swap(out)
+    if (out / CHANGE_RUN_FILE).exists():
+        raise InputError(f"{out} holds a list of changes. Give another --out.")
     if not (out / RUN_FILE).exists():
         checksums = Checksums.read(out)  # training writes its labels before there is a record
         for name in _replaced(out, with_labels=True):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mapgen.export.geopackage import add_table_to_geopackage
 from mapgen.export.layers import OutputLayer
-from mapgen.export.palette import COLOURS
+from mapgen.export.palette import CHANGE_COLOURS, COLOURS
 from mapgen.export.render import render
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL
 
@@ -53,6 +53,19 @@ def rules_for(layer: OutputLayer) -> tuple[StyleRule, ...]:
     if "unconfirmed" in layer.name:
         return tuple(rule for rule in _UNCONFIRMED_RULES if rule.is_line == is_line)
     kind = "road" if is_line else "building"
+    if "change" in layer.fields:
+        return tuple(
+            StyleRule(
+                change.capitalize(),
+                colour,
+                is_line,
+                f"\"change\" = '{change}'",
+                fill_opacity=0.1,
+                outline_mm=0.6,
+            )
+            for change, colour in CHANGE_COLOURS.items()
+            if not (is_line and change == "enlarged")
+        )
     if "osm_status" not in layer.fields:
         return (StyleRule(kind.capitalize(), COLOURS[kind], is_line),)
     return (
@@ -71,6 +84,10 @@ def write_styles(folder: Path, layers: Mapping[str, OutputLayer]) -> None:
         files["unconfirmed"] = _UNCONFIRMED_RULES
     for name, rules in files.items():
         (folder / f"{name}.qml").write_text(_qml(rules), encoding="utf-8")
+    store_styles(folder, layers)
+
+
+def store_styles(folder: Path, layers: Mapping[str, OutputLayer]) -> None:
     _store_default_styles(
         folder / GEOPACKAGE_FILE, {name: _qml(rules_for(layer)) for name, layer in layers.items()}
     )

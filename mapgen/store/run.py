@@ -19,7 +19,7 @@ from mapgen.errors import InputError
 from mapgen.geo import Bounds, Kind
 from mapgen.store.accuracy import Accuracy, GroundScores
 from mapgen.store.history import TrainingRecord
-from mapgen.store.schema import RUN_FILE
+from mapgen.store.schema import CHANGE_RUN_FILE, RUN_FILE
 from mapgen.store.staging import finish_swap
 
 FORMAT_VERSION = 1
@@ -171,6 +171,8 @@ def read_run(folder: Path) -> RunRecord:
     """The record of a folder. If a run was killed while it moved its files in, that is finished first."""
     finish_swap(folder)
     path = folder / RUN_FILE
+    if (folder / CHANGE_RUN_FILE).is_file():
+        raise InputError(f"{folder} holds changes, not a map. Give a folder that `run` or `predict` wrote.")
     if not path.is_file():
         raise InputError(f"{folder} has no {RUN_FILE}. Give a folder that `mapgen run` or `predict` wrote.")
     try:

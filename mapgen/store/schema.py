@@ -47,6 +47,7 @@ OUTDATED_FILE = "outdated_decisions.geojson"
 PROJECT_FILE = "map.qgz"
 REPORT_FILE = "report.html"
 RUN_FILE = "run.json"
+CHANGE_RUN_FILE = "change_run.json"
 TRAINING_FIGURES_FILE = "report_training.json"
 REFERENCE_PANELS_FILE = "report_reference.json"
 # A glob. Not .vrt, or a later search of the folder would take these files for imagery.
