@@ -21,6 +21,8 @@ _MERCATOR_CODES = ("3857", "900913", "102100", "102113", "3785")
 _LAST_NAD83_ZONE = 23
 # Pixels may be this much coarser than the model's before the next level is taken, at four times the requests.
 _COARSER = 1.1
+# Pixels that will be resampled a second time are asked for finer, because each resampling blurs.
+_FINER = 0.75
 _MIN_REQUEST_PX = 64
 
 
@@ -94,7 +96,7 @@ class DrawnImages:
         crs = wanted[0] if self.crs_names is None else _best_crs(wanted, list(self.crs_names), near)
         pixel = resolution_m, resolution_m
         if crs not in utm:  # rounded, so that nearby areas share their tiles
-            across_m, down_m = metres_per_unit(crs, near)
+            across_m, down_m = (metres / _FINER for metres in metres_per_unit(crs, near))
             pixel = float(f"{resolution_m / across_m:.2g}"), float(f"{resolution_m / down_m:.2g}")
             pixel = pixel if CRS(crs).is_geographic else (pixel[0], pixel[0])
         height, width = (max(size, _MIN_REQUEST_PX) for size in self.max_shape)
