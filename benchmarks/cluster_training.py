@@ -30,8 +30,8 @@ from safetensors import safe_open
 from benchmarks.cluster_results import DEFAULT_RESULTS, Row, record
 from benchmarks.namespaces import network, signal_node, torchrun
 from mapgen.config.training import StrategyName, TrainingSettings
-from mapgen.pipeline.training import starting_model
 from mapgen.store.run import read_run
+from mapgen.training.start import starting_models
 
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}
 SINGLE = "single"
@@ -110,7 +110,7 @@ class Benchmark:
             record(self.results, "speed", name, figures | ratios)
 
     def faults(self, strategies: list[str] | None) -> None:
-        starting_model(TrainingSettings(init="imagenet"))  # the nodes cannot download it
+        starting_models(TrainingSettings(init="imagenet"))  # the nodes cannot download it
         for strategy in strategies or ["adpsgd"]:
             name = f"faults-{strategy}"
             arguments = self.arguments(name, {"training": {"checkpoint_every_s": 5}})

@@ -41,9 +41,8 @@ class CellJob:
         self._cell_px = model.card.window_px * settings.windows_per_cell
         vectors = settings.vectors.model_dump(exclude=STITCH_SETTINGS)
         self._answers_folder = folder.with_name("answers")
-        self.answers = (
-            AnswerFolder(self._answers_folder / model.fingerprint()) if settings.probabilities else None
-        )
+        network = fingerprint(model.fingerprint(), settings.quality, settings.precision, settings.skip_empty)
+        self.answers = AnswerFolder(self._answers_folder / network) if settings.probabilities else None
         method = model.fingerprint(), settings.quality, vectors, self.card.thresholds, settings.probabilities
         self.store = CellStore(
             folder,

@@ -95,7 +95,9 @@ def _connect(settings: MappingSettings) -> AbstractContextManager[Client]:
         return remote_cluster(settings.scheduler)
     workers = settings.workers or 1
     threads = (
-        1 if choose_device(settings.device) == "cpu" else max(MIN_GPU_THREADS, available_cores() // workers)
+        1
+        if choose_device(settings.wanted_device) == "cpu"
+        else max(MIN_GPU_THREADS, available_cores() // workers)
     )
     return local_cluster(workers, threads_each=threads)
 

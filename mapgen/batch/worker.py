@@ -63,7 +63,7 @@ class MappingJob(WorkerPlugin):
                     for name, content in self._model_files.items():
                         Path(folder, name).write_bytes(content)
                     model = load_model(Path(folder))
-                device = choose_device(self._settings.device, index=worker_index())
+                device = choose_device(self._settings.wanted_device, index=worker_index())
                 predictor = predictor_for(model, self._settings, device=device)
                 self._loaded = Mapper(predictor, self._settings), pickle.loads(self._mosaic)
             return self._loaded

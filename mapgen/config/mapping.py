@@ -55,3 +55,8 @@ class MappingSettings(Settings):
     probabilities: bool = False
     thresholds: ThresholdSettings = ThresholdSettings()
     vectors: VectorSettings = VectorSettings()
+
+    @property
+    def wanted_device(self) -> str | None:
+        """Only the CPU has int8."""
+        return self.device or ("cpu" if self.precision == "int8" else None)

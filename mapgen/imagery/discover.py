@@ -15,6 +15,7 @@ from mapgen.errors import InputError, LimitError
 from mapgen.imagery.limits import MAX_FILES, MAX_FOLDER_DEPTH, MAX_ZIP_MEMBERS
 from mapgen.store.files import sqlite_uri
 from mapgen.store.lock import WORK
+from mapgen.store.schema import INPUTS_FOLDER, MAP_PATTERNS
 
 # No GDAL that pip installs can read these. They are listed so that they are reported, and not skipped.
 PROPRIETARY = {".sid": "MrSID", ".ecw": "ECW"}
@@ -106,7 +107,8 @@ def _walk(folder: Path, seen: set[Path], *, depth: int) -> Iterator[str]:
     entries = _entries(folder)
     names = {entry.name.lower() for entry in entries}
     if depth and "run.json" in names:  # an earlier map, which may lie beside its imagery
-        entries = [entry for entry in entries if entry.name != WORK]
+        own = (WORK, INPUTS_FOLDER, *MAP_PATTERNS)
+        entries = [entry for entry in entries if not any(map(entry.match, own))]
     for entry in entries:
         if not entry.is_dir():
             yield from _rasters_in(entry, names)

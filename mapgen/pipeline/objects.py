@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, cast
 from mapgen.config.loading import load_recipe
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, OutputError
+from mapgen.store.schema import INPUTS_FOLDER
 
 if TYPE_CHECKING:
     from affine import Affine
@@ -36,7 +37,6 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # The part of an output folder that keeps them.
-INPUTS = "inputs"
 
 _RASTERS = ("imagery", "unlabelled")
 # By argument, the name of its file.
@@ -60,7 +60,7 @@ def in_output_folder(arguments: Mapping[str, object]) -> dict[str, object]:
         )
     if out.is_file():
         raise InputError(f"{out} is a file. Give a folder as `out`.")
-    saved = as_files(arguments, out / INPUTS)
+    saved = as_files(arguments, out / INPUTS_FOLDER)
     _remove_unused(out, str(saved))
     return saved
 
@@ -163,7 +163,7 @@ def _remove_unused(out: Path, in_use: str) -> None:
         return
     with suppress(OutputError), lock_folder(out):  # another job may be reading them
         in_use += (out / RUN_FILE).read_text(encoding="utf-8", errors="replace")
-        for saved in (out / INPUTS).glob("*"):
+        for saved in (out / INPUTS_FOLDER).glob("*"):
             if _DIGEST.fullmatch(saved.name) and saved.name not in in_use:
                 shutil.rmtree(saved, ignore_errors=True)
 

@@ -18,7 +18,6 @@ from mapgen.progress import track
 
 
 def write_job_probabilities(job: CellJob, mosaic: Mosaic, folder: Path) -> None:
-    """Answers for imagery that the job no longer has are deleted."""
     answers, keys, numbers = job.answers, dict[Window, str](), count(1)
     assert answers is not None
     for cell in job.cells():
@@ -26,8 +25,6 @@ def write_job_probabilities(job: CellJob, mosaic: Mosaic, folder: Path) -> None:
             seen = read_extent(job.card, mosaic, square) if key in answers else None
             if core := seen and square.intersection(seen):
                 keys[core] = key
-    for key in set(answers) - set(keys.values()):
-        del answers[key]
 
     def read(core: Window) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
         answer = decode_answer(answers[keys[core]])

@@ -62,7 +62,7 @@ class ReviewLearner:
                 phase=f"Pass {number} of {len(ends) - 1}",
             )
             history.append(find(model, phase=f"Scoring pass {number}"))
-        model = export_model(model, self.source.pixels, self.source.patches, start=start)
+        model = export_model(model, self.source.pixels, self.source.patches, start=start, strict=True)
         return model, compare_findings(history[0], history[-1])
 
     def _dataset(self, model: Model, history: list[Findings]) -> PatchDataset:

@@ -12,6 +12,7 @@ from mapgen.imagery.identity import stored_file
 from mapgen.imagery.mosaic import Mosaic, open_mosaic
 from mapgen.inference.backends import predictor_for
 from mapgen.inference.mapper import Mapper
+from mapgen.installation import has_torch
 from mapgen.model.folder import CARD_FILE, WEIGHTS_FILE, Model, load_model
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.reviewing.queue import ReviewQueues
@@ -113,6 +114,11 @@ class ContentLoader:
             files += [folder / RUN_FILE, folder / GEOPACKAGE_FILE]
             if recipe.model is None and (folder / "model" / CARD_FILE).is_file():
                 model = load_model(folder / "model")
+                if not (model.exports or has_torch()):
+                    log.warning(
+                        "Uploads are mapped with the default model, because the map's own needs torch."
+                    )
+                    model = None
                 files += [folder / "model" / CARD_FILE, folder / "model" / WEIGHTS_FILE]
         model = model or load_model(recipe.model)
         mapper = earlier.mapper if earlier and earlier.model == model else self._mapper(model)

@@ -61,6 +61,8 @@ MAP_PATTERNS = (
         for suffix in ("tif", "vrt")
     ),
 )
+# Arrays and data frames that were given from Python.
+INPUTS_FOLDER = "inputs"
 LABEL_FILES = tuple(f"labels/{stem}.geojson" for stem in PLURAL.values())
 # Every file of fixed name that mapping may write. The record is last, so that it is moved in after the
 # files that it describes.

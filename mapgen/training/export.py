@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from mapgen.geo import KINDS, Kind
 from mapgen.inference.backends.onnx_runtime import Graph, OnnxPredictor, block_scores, normalise
+from mapgen.inference.backends.pytorch import TorchPredictor
 from mapgen.model.exports import FLOAT32_FILE, INT8_FILE, SCREEN_BLOCK_PX, SCREEN_FILE, Exports
 from mapgen.model.folder import Model
 from mapgen.networks.onnx_graphs import float32_graph, int8_graph
@@ -30,11 +32,18 @@ log = logging.getLogger(__name__)
 
 
 def export_model(
-    model: Model, pixels: ArrayFolder, patches: Sequence[Patch], *, start: Model, screen: bytes | None = None
+    model: Model,
+    pixels: ArrayFolder,
+    patches: Sequence[Patch],
+    *,
+    start: Model,
+    screen: bytes | None = None,
+    strict: bool = False,
 ) -> Model:
     """The model with its exports, calibrated and checked on the patches.
 
     Without a new `screen` it gets that of the starting model, which then skips no more than it did.
+    With `strict`, it skips nothing that the model finds on any of the patches.
     """
     if model.card.architecture.foundation:
         return model
@@ -42,7 +51,8 @@ def export_model(
         return replace(model, exports=start.exports)
     try:
         graphs = {FLOAT32_FILE: float32_graph(model)}
-    except RuntimeError as error:
+        _check_other_size(replace(model, exports=Exports(graphs)))
+    except Exception as error:  # noqa: BLE001  (ONNX Runtime's errors share no other base)
         log.warning("ONNX cannot express this network, so it will map with torch. %s", error)
         return model
     if model.card.architecture.name != "lean":
@@ -61,9 +71,9 @@ def export_model(
     graphs[INT8_FILE] = int8_graph(model, examples)
     draft = replace(model, exports=Exports(graphs))
     exact, rough = OnnxPredictor(draft), OnnxPredictor(draft, precision="int8")
-    checked = [patch for patch in patches if patch.validation]
+    checked = [patch for patch in patches if patch.validation or strict]
     checked += _spread(
-        [p for p in reversed(patches) if not p.validation], _MIN_CHECKED_PATCHES - len(checked)
+        [p for p in reversed(patches) if not (p.validation or strict)], _MIN_CHECKED_PATCHES - len(checked)
     )
     found = [find(exact, patch) for patch in checked]
     agreement = _agreement(found, [find(rough, patch) for patch in checked])
@@ -78,8 +88,18 @@ def export_model(
         return replace(model, exports=Exports(graphs))
     graph, images = Graph(screen), map(read, checked)
     scores = [block_scores(graph, normalise(rgb, valid, model.card), valid) for rgb, valid in images]
-    threshold = min(threshold, _safe_threshold(scores, found))
+    threshold = min(threshold, _safe_threshold(scores, found, 0 if strict else _MAX_SKIPPED_SHARE))
     return replace(model, exports=Exports(graphs | {SCREEN_FILE: screen}, threshold))
+
+
+def _check_other_size(model: Model) -> None:
+    """Tracing can fix sizes within some encoders."""
+    rgb = np.random.default_rng(0).integers(0, 256, (1, 3, 160, 128), np.uint8)
+    valid = np.ones((1, 160, 128), np.bool_)
+    wanted = TorchPredictor(model, device="cpu", dtype=torch.float32)(rgb, valid)
+    for name, values in OnnxPredictor(model)(rgb, valid).items():
+        if np.abs(values.astype(int) - wanted[name]).max() > 2:
+            raise RuntimeError("Its graph gives other answers.")
 
 
 def _spread(patches: Sequence[Patch], count: int) -> list[Patch]:
@@ -98,8 +118,8 @@ def _agreement(first: Sequence[Found], second: Sequence[Found]) -> float:
     )
 
 
-def _safe_threshold(scores: Sequence[NDArray[np.float32]], found: Sequence[Found]) -> float:
-    """The highest that skips next to nothing of what the model finds."""
+def _safe_threshold(scores: Sequence[NDArray[np.float32]], found: Sequence[Found], share: float) -> float:
+    """The highest that skips at most a share of what the model finds."""
     flat, limits = np.concatenate([own.ravel() for own in scores]), [1.0]
     for kind in KINDS:
         blocks = (
@@ -107,6 +127,6 @@ def _safe_threshold(scores: Sequence[NDArray[np.float32]], found: Sequence[Found
             for own in found
         )
         counts = np.concatenate([own.sum(axis=(1, 3)).ravel() for own in blocks])
-        if counts.any():
-            limits.append(float(np.quantile(flat, _MAX_SKIPPED_SHARE, weights=counts, method="inverted_cdf")))
+        if (used := counts > 0).any():
+            limits.append(float(np.quantile(flat[used], share, weights=counts[used], method="inverted_cdf")))
     return min(limits)

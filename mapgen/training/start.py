@@ -61,6 +61,8 @@ def starting_models(settings: TrainingSettings) -> StartingModels:
         raise InputError(
             "training.feature_distillation trains a lean network without a `foundation`. Remove it."
         )
+    if settings.screen_steps and (student.name != "lean" or student.foundation):
+        raise InputError("training.screen_steps is for a lean network without a `foundation`. Remove it.")
     return StartingModels(start, original, teacher)
 
 

@@ -18,8 +18,10 @@ from mapgen.inference.backends import open_predictor
 from mapgen.inference.backends.onnx_runtime import OnnxPredictor
 from mapgen.inference.backends.pytorch import TorchPredictor
 from mapgen.inference.backends.regions import cover, with_halo
+from mapgen.model.card import ModelCard
 from mapgen.model.exports import EXPORT_FILES, FLOAT32_FILE, INT8_FILE, SCREEN_FILE, Exports
 from mapgen.model.folder import load_model
+from mapgen.networks.build import build_network, to_model
 from mapgen.networks.onnx_graphs import float32_graph
 from mapgen.training.export import export_model
 from tests.support.exports import cached, exported_model
@@ -100,6 +102,13 @@ def test_a_screen_gives_way_to_what_a_tuned_model_finds(model, tmp_path):
     tuned = export_model(edited(model, find_roofs_everywhere), *cached(tmp_path, FARM[0]), start=model)
     assert tuned.exports.graphs[SCREEN_FILE] == model.exports.graphs[SCREEN_FILE]
     assert (open_predictor(tuned, device="cpu")(FARM, VALID)["building"] > 127).all()
+
+
+def test_an_encoder_that_traces_to_one_size_stays_with_torch(tmp_path, caplog):
+    card = ModelCard(architecture={"name": "unet", "encoder": "tu-mobilevit_xxs"})
+    plain = to_model(card, build_network(card))
+    assert export_model(plain, *cached(tmp_path, FARM[0]), start=plain).exports is None
+    assert "will map with torch" in caplog.text
 
 
 def test_int8_is_dropped_where_it_changes_the_map(model, tmp_path):

@@ -81,4 +81,11 @@ def test_new_imagery_and_deleted_answers_are_mapped_again(job, tmp_path):
     write_village(job["imagery"], houses=[])
     mapgen.predict(**job, out=out, probabilities=True)
     assert np.max(village_in(out / "probabilities.tif")[0]) < 20
-    assert len(list(out.glob("work/answers/*/*/*"))) == 4
+
+
+def test_ground_that_a_run_left_out_comes_back_and_the_raster_is_no_imagery(job, tmp_path):
+    far = write_village(tmp_path / "far.tif", west=WEST + 30_000)
+    for imagery in ([job["imagery"], far], far, tmp_path):
+        result = mapgen.predict(imagery, model=job["model"], out=tmp_path / "map", probabilities=True)
+    assert (result.buildings, result.failures) == (18, [])
+    assert agreement(village_in(result.folder / "probabilities.vrt")) > 0.9

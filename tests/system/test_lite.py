@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -101,6 +102,15 @@ def test_it_maps_on_dask_workers_and_serves(venv, chip, tmp_path):
         own["properties"]["id"] for own in mapped
     }
     assert mapped
+
+
+def test_it_serves_a_map_of_the_first_release(venv, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/compatibility/format-1.zip", tmp_path)
+    command, log = [venv / "bin/mapgen", "serve", tmp_path / "out", "--port", "0"], tmp_path / "log"
+    with background(command, log, cwd=venv, env=ENVIRONMENT) as server:
+        wait_until(lambda: "Serving on" in log.read_text() or server.poll() is not None, "it serves", 300)
+        assert server.poll() is None, log.read_text()
+    assert "with the default model" in log.read_text()
 
 
 def test_what_needs_torch_says_what_to_install(venv, chip, tmp_path):
