@@ -24,8 +24,6 @@ import psutil
 import shapely
 
 from benchmarks.service import connect, serve
-from mapgen.export.geopackage import add_to_geopackage
-from mapgen.export.layers import OutputLayer
 from mapgen.geo import Feature, Kind, Value
 from mapgen.geo.feature import GEOMETRY_TYPES
 from mapgen.service.xyz import Tile
@@ -33,6 +31,8 @@ from mapgen.store import schema
 from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.files import fingerprint, write_text
 from mapgen.store.run import MapRecord, RunRecord
+from mapgen.writers.geopackage import add_to_geopackage
+from mapgen.writers.layers import OutputLayer
 
 WEST, SOUTH, STEP_DEG = -121.0, 38.0, 0.0003
 

@@ -38,7 +38,6 @@ from mapgen.batch.threads import use_one_core
 from mapgen.batch.worker import MappedCell
 from mapgen.config.mapping import MappingSettings
 from mapgen.config.recipe import Recipe
-from mapgen.export.coverage import area_m2
 from mapgen.geo import Grid, Window
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Pixels, open_mosaic
@@ -53,6 +52,7 @@ from mapgen.model.folder import load_model
 from mapgen.pipeline.mapping import map_imagery
 from mapgen.store.coverage import mapped_polygons
 from mapgen.vectorize.graph import Graph
+from mapgen.writers.coverage import area_m2
 
 CARD, SETTINGS = load_model(None).card, MappingSettings()
 GRID = Grid(11, CARD.resolution_m)

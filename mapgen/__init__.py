@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mapgen.pipeline.compare import compare_map as compare
     from mapgen.pipeline.evaluate import evaluate_map as evaluate
     from mapgen.pipeline.export import ExportResult
+    from mapgen.pipeline.export import export_map as export
     from mapgen.pipeline.fetch import FetchResult
     from mapgen.pipeline.loaded_model import LoadedModel, Prediction, load_model
     from mapgen.pipeline.mapping import MapResult
@@ -54,6 +55,7 @@ __all__ = [
     "change",
     "compare",
     "evaluate",
+    "export",
     "fetch",
     "load_model",
     "open_map",
@@ -73,6 +75,7 @@ _LAZY = {
     **{name: ("pipeline.views", name) for name in ("FinishedMap", "open_map")},
     "compare": ("pipeline.compare", "compare_map"),
     "evaluate": ("pipeline.evaluate", "evaluate_map"),
+    "export": ("pipeline.export", "export_map"),
     "review": ("pipeline.review", "review_map"),
     "run_demo": ("demo.run", "run_demo"),
     "serve": ("service.command", "serve"),

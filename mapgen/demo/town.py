@@ -14,9 +14,9 @@ from shapely import Geometry, affinity
 
 from mapgen.demo.layout import Street, TownLayout, lay_out_town
 from mapgen.demo.paint import paint_town
-from mapgen.export.geojson import write_geojson
 from mapgen.geo import Feature, Grid, Window
 from mapgen.store.files import atomic, write_text
+from mapgen.writers.geojson import write_geojson
 
 # An empty piece of the Nevada desert.
 _GRID, _COL, _ROW = Grid(11, 0.6), 768_000, -7_091_200

@@ -15,10 +15,10 @@ import shapely
 from pyarrow import parquet
 
 from mapgen.errors import OutputError
-from mapgen.export import geojson
 from mapgen.formats.layer import ExportLayer
 from mapgen.formats.projection import Projection
 from mapgen.store.schema import GEOPACKAGE_OPTIONS
+from mapgen.writers import geojson
 
 Layers = Sequence[ExportLayer]
 

@@ -8,11 +8,11 @@ import pyarrow as pa
 import shapely
 
 from mapgen.errors import InputError
-from mapgen.export.geojson import normalised_batches
 from mapgen.formats.projection import Projection
 from mapgen.geo import Feature, Kind
 from mapgen.geo.feature import GEOMETRY_TYPES, GeometryType
 from mapgen.store.schema import PLURAL, Fields
+from mapgen.writers.geojson import normalised_batches
 
 _ARROW_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32(), bool: pa.bool_()}
 _MEASURES: dict[Kind, tuple[str, ...]] = {"building": ("area_{}2",), "road": ("length_{}", "width_{}")}

@@ -10,10 +10,10 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent, tost
 import shapely
 from shapely import Geometry
 
-from mapgen.export.geojson import normalised_batches
 from mapgen.formats.layer import ExportLayer
 from mapgen.formats.projection import Projection
 from mapgen.geo import Value
+from mapgen.writers.geojson import normalised_batches
 
 GENERATOR = "mapgen export"
 

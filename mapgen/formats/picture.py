@@ -9,9 +9,9 @@ import shapely
 from PIL import Image, ImageDraw
 
 from mapgen.errors import SourceError
-from mapgen.export.palette import COLOURS
 from mapgen.geo import Bounds, Feature, Grid, Window
 from mapgen.imagery.mosaic import Mosaic
+from mapgen.writers.palette import COLOURS
 
 # A house is a few pixels wide in a picture of this much ground, so a larger map shows a part of itself.
 MAX_SIDE_M = 1200.0

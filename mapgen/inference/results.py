@@ -51,12 +51,6 @@ class CellResult:
         return cls(cell, [_unpack(cell.grid, window) for window in windows], error)
 
 
-def decode_coverage(data: bytes) -> list[CoveragePolygon]:
-    """The coverage of an encoded cell, without the cost of building its features."""
-    _, windows, _ = msgpack.unpackb(zlib.decompress(data))
-    return [patch for window in windows for patch in _patches(window)]
-
-
 def _patches(packed: dict[str, Any]) -> list[CoveragePolygon]:
     return [CoveragePolygon(shapely.from_wkb(wkb), *rest) for wkb, *rest in packed["coverage"]]
 

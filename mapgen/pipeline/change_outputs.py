@@ -9,10 +9,6 @@ from pathlib import Path
 from mapgen.changes.comparer import Flights
 from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
-from mapgen.export.coverage import area_m2, summarise_coverage
-from mapgen.export.geojson import write_geojson
-from mapgen.export.geopackage import add_to_geopackage
-from mapgen.export.layers import OutputLayer
 from mapgen.geo import KINDS, Bounds
 from mapgen.geo.feature import GEOMETRY_TYPES
 from mapgen.imagery.mosaic import Mosaic
@@ -47,6 +43,10 @@ from mapgen.store.schema import (
     UNREVIEWED,
 )
 from mapgen.store.staging import staged
+from mapgen.writers.coverage import area_m2, summarise_coverage
+from mapgen.writers.geojson import write_geojson
+from mapgen.writers.geopackage import add_to_geopackage
+from mapgen.writers.layers import OutputLayer
 
 log = logging.getLogger(__name__)
 

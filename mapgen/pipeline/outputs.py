@@ -9,9 +9,6 @@ from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
 from mapgen.conflate.comparison import Comparison, is_from_osm
 from mapgen.errors import InputError
-from mapgen.export.coverage import area_m2, summarise_coverage
-from mapgen.export.geojson import OSM_CREDIT, write_geojson
-from mapgen.export.map_files import write_layers
 from mapgen.geo import Feature, Kind
 from mapgen.imagery.image import Image
 from mapgen.imagery.mosaic import Mosaic
@@ -40,6 +37,9 @@ from mapgen.store.schema import (
     TRAINING_FIGURES_FILE,
 )
 from mapgen.store.staging import staged
+from mapgen.writers.coverage import area_m2, summarise_coverage
+from mapgen.writers.geojson import OSM_CREDIT, write_geojson
+from mapgen.writers.map_files import write_layers
 
 _TRAINING_SETTINGS = ("training", "refine", "cluster")
 

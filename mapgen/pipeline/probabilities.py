@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from mapgen.batch.job import CellJob
 from mapgen.errors import OutputError
-from mapgen.export.probabilities import write_probabilities
 from mapgen.geo import KINDS, Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.answers import answer_keys, decode_answer
 from mapgen.inference.windows import read_extent
 from mapgen.inference.zones import own_pixels
 from mapgen.progress import track
+from mapgen.writers.probabilities import write_probabilities
 
 
 def write_job_probabilities(job: CellJob, mosaic: Mosaic, folder: Path) -> None:

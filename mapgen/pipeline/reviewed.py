@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mapgen.conflate.comparison import Comparison, is_from_osm
-from mapgen.export.geojson import OSM_CREDIT, write_geojson
-from mapgen.export.layers import OutputLayer, map_layers
 from mapgen.geo import KINDS, Bounds, Feature, Kind
 from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import ReviewCounts
 from mapgen.store.schema import OUTDATED_FILE, PLURAL, REVIEW_FILE, UNCONFIRMED_LAYERS, UNREVIEWED
+from mapgen.writers.geojson import OSM_CREDIT, write_geojson
+from mapgen.writers.layers import OutputLayer, map_layers
 
 log = logging.getLogger(__name__)
 

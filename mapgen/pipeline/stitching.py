@@ -13,8 +13,6 @@ import msgpack
 import shapely
 
 from mapgen.batch.job import CellJob
-from mapgen.export.coverage import dissolve
-from mapgen.export.parts import encode_part
 from mapgen.geo import Feature, Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.features import Origin
@@ -26,6 +24,8 @@ from mapgen.stitch.regions import Stitcher, windows_of
 from mapgen.store.coverage import Coverage, CoveragePolygon
 from mapgen.store.files import explain_full_disk
 from mapgen.store.parts import EncodedPart, MapParts, Part
+from mapgen.writers.coverage import dissolve
+from mapgen.writers.parts import encode_part
 
 
 @dataclass(frozen=True)

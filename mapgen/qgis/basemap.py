@@ -10,13 +10,13 @@ from pathlib import Path
 from affine import Affine
 
 from mapgen.config.recipe import Recipe
-from mapgen.export.render import render
 from mapgen.geo import pinned
 from mapgen.imagery.discover import is_url
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.imagery.source import QgisRaster
 from mapgen.store.run import BasemapLayer
 from mapgen.store.schema import BASEMAP_FILES
+from mapgen.writers.render import render
 
 # QGIS opens every layer at the start, and each rotated image needs its own.
 _MAX_LAYERS = 32

@@ -7,12 +7,12 @@ from pathlib import Path
 import shapely
 from pyproj import CRS
 
-from mapgen.export.layers import OutputLayer
-from mapgen.export.render import render
 from mapgen.geo import LONLAT, Bounds, reproject, transformer, utm_crs, zone_of
 from mapgen.geo.crs import is_nad83
 from mapgen.qgis.styles import rules_for
 from mapgen.store.run import BasemapLayer
+from mapgen.writers.layers import OutputLayer
+from mapgen.writers.render import render
 
 _TOP_DOWN = ("unconfirmed_buildings", "unconfirmed_roads", "buildings", "roads", "coverage")
 _WEB_MERCATOR = "EPSG:3857"

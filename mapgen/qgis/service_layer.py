@@ -6,12 +6,12 @@ from urllib.parse import quote
 
 import shapely
 
-from mapgen.export.render import render
 from mapgen.imagery.image import Image
 from mapgen.imagery.service_raster import in_tiles
 from mapgen.imagery.services import ServiceSource
 from mapgen.sources.arcgis import lock_rule
 from mapgen.sources.tile_grid import DrawnImages, TileGrid, fill
+from mapgen.writers.render import render
 
 Table = dict[str, object]
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from mapgen.export.geopackage import add_table_to_geopackage
-from mapgen.export.layers import OutputLayer
-from mapgen.export.palette import CHANGE_COLOURS, COLOURS
-from mapgen.export.render import render
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL
+from mapgen.writers.geopackage import add_table_to_geopackage
+from mapgen.writers.layers import OutputLayer
+from mapgen.writers.palette import CHANGE_COLOURS, COLOURS
+from mapgen.writers.render import render
 
 
 @dataclass(frozen=True)

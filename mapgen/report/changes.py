@@ -12,8 +12,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from mapgen.config.outputs import OutputSettings
 from mapgen.errors import SourceError
-from mapgen.export.palette import CHANGE_COLOURS, COLOURS
-from mapgen.export.render import render
 from mapgen.geo import Bounds, Feature, Grid, Window
 from mapgen.imagery.dates import known_day
 from mapgen.imagery.mosaic import Mosaic
@@ -24,6 +22,8 @@ from mapgen.store.coverage import Coverage
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import ImageRecord
 from mapgen.store.schema import REPORT_FILE
+from mapgen.writers.palette import CHANGE_COLOURS, COLOURS
+from mapgen.writers.render import render
 
 # About 2 MB of the page.
 _MAX_PICTURES = 200

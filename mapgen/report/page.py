@@ -6,9 +6,6 @@ from pathlib import Path
 
 from mapgen.config.outputs import OutputSettings
 from mapgen.conflate.comparison import Comparison
-from mapgen.export.geojson import OSM_CREDIT, FeatureLike
-from mapgen.export.palette import COLOURS, RAMP
-from mapgen.export.render import render
 from mapgen.geo import Bounds, Feature
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.report.figures import TrainingFigures
@@ -18,6 +15,9 @@ from mapgen.report.thumbnails import Overlay, Thumbnail, choose_windows, draw_pa
 from mapgen.store.coverage import Coverage, CoverageStatus
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import LOW_CONFIDENCE, RunRecord
+from mapgen.writers.geojson import OSM_CREDIT, FeatureLike
+from mapgen.writers.palette import COLOURS, RAMP
+from mapgen.writers.render import render
 
 _THUMBNAILS = 4
 # With more features than this, the overview shows only the ground: they would be a blur, and slow to draw.

@@ -13,10 +13,10 @@ import shapely
 from PIL import Image
 
 from mapgen.errors import SourceError
-from mapgen.export.geojson import FeatureLike
 from mapgen.geo import Feature, Grid, Window
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.store.features import FeatureFile
+from mapgen.writers.geojson import FeatureLike
 
 _RESOLUTION_M = 0.6
 _SIDE_PX = 320

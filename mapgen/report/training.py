@@ -6,8 +6,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mapgen.export.palette import COLOURS, RAMP
-from mapgen.export.statistics import EvenSample
 from mapgen.geo import KINDS, Feature, Kind
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.report.figures import TrainingFigures
@@ -15,6 +13,8 @@ from mapgen.report.overview import OverviewMap, StyledGeometry, cluster_extents,
 from mapgen.report.summary import TrainingSummary
 from mapgen.report.thumbnails import Overlay, Thumbnail, data_url, make_thumbnails
 from mapgen.store.features import FeatureFile
+from mapgen.writers.palette import COLOURS, RAMP
+from mapgen.writers.statistics import EvenSample
 
 _THUMBNAILS = 3
 _TRANSLATED = 3

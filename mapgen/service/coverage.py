@@ -6,7 +6,6 @@ import numpy as np
 import shapely
 from fastapi import APIRouter, Request, Response
 
-from mapgen.export.coverage import area_m2
 from mapgen.geo import Feature, Value
 from mapgen.service.cache import EncodedTile
 from mapgen.service.encoding import GEOJSON_TYPE, feature_collection
@@ -14,6 +13,7 @@ from mapgen.service.error_replies import error_responses
 from mapgen.service.state import Service
 from mapgen.service.tiles import cached_reply, map_of
 from mapgen.store.coverage import CoveragePolygon, polygons
+from mapgen.writers.coverage import area_m2
 
 # About 3 m. Neighbouring images leave slivers this wide between their outlines.
 _SLIVER_DEGREES = 3e-5

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from PIL import ImageColor
 from shapely import Geometry
 
-from mapgen.export.geojson import encode_features
-from mapgen.export.palette import CHANGE_COLOURS, COLOURS
 from mapgen.geo import Bounds, Feature
 from mapgen.service.xyz import MARGIN_PX, TILE_PX, Tile
 from mapgen.store.coverage import polygons
 from mapgen.store.schema import PLURAL
+from mapgen.writers.geojson import encode_features
+from mapgen.writers.palette import CHANGE_COLOURS, COLOURS
 
 GEOJSON_TYPE = "application/geo+json"
 MVT_TYPE = "application/vnd.mapbox-vector-tile"

@@ -10,7 +10,6 @@ import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from mapgen.errors import InputError
-from mapgen.export.geojson import OSM_CREDIT
 from mapgen.geo import Bounds, Feature, Kind
 from mapgen.service.source import MapInfo
 from mapgen.service.xyz import MARGIN_PX, Tile
@@ -19,6 +18,7 @@ from mapgen.store.coverage import CoveragePolygon
 from mapgen.store.folder import MapFolder
 from mapgen.store.run import MapRecord
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, UNCONFIRMED_LAYERS
+from mapgen.writers.geojson import OSM_CREDIT
 
 
 class FinishedMap:

@@ -8,7 +8,6 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from mapgen.config.service import MAX_ZOOM
-from mapgen.export.palette import CHANGE_COLOURS, COLOURS
 from mapgen.geo import Bounds
 from mapgen.model.card import ModelCard
 from mapgen.service.content import Content
@@ -19,6 +18,7 @@ from mapgen.service.source import MapInfo
 from mapgen.service.state import Service
 from mapgen.store.changes import CHANGE_FIELDS
 from mapgen.store.schema import FOUND_FIELDS, PLURAL
+from mapgen.writers.palette import CHANGE_COLOURS, COLOURS
 
 VIEWER_COLOURS = TILE_COLOURS | {
     "unconfirmed": COLOURS["unconfirmed"],

@@ -16,9 +16,9 @@ from pyproj import CRS, Transformer
 
 import mapgen
 from mapgen.errors import InputError, MapgenError, OutputError
-from mapgen.export.geojson import OSM_CREDIT
 from mapgen.pipeline.export import export_map
 from mapgen.reviewing.reviewed_map import ReviewedMap
+from mapgen.writers.geojson import OSM_CREDIT
 from tests.support.maps import flat_image, house, lonlat, read_features, village, write_map
 from tests.support.rasters import NORTH, WEST
 

@@ -11,7 +11,7 @@ import shapely
 from PIL import Image, ImageColor
 
 import mapgen
-from mapgen.export.palette import COLOURS
+from mapgen.writers.palette import COLOURS
 from tests.support.maps import GROUND, flat_image, house, lonlat, road, way, write_map
 from tests.support.rasters import NORTH, WEST
 

@@ -16,9 +16,6 @@ from affine import Affine
 
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError, OutputError
-from mapgen.export import tables
-from mapgen.export.geojson import write_geojson
-from mapgen.export.layers import OutputLayer
 from mapgen.geo import Feature
 from mapgen.imagery.gdal_source import gdal_path
 from mapgen.pipeline.folder import check_outputs
@@ -26,6 +23,9 @@ from mapgen.pipeline.outputs import write_labels
 from mapgen.qgis.basemap import _link
 from mapgen.store.features import FeatureFile
 from mapgen.store.run import read_run
+from mapgen.writers import tables
+from mapgen.writers.geojson import write_geojson
+from mapgen.writers.layers import OutputLayer
 from tests.support.maps import (
     GROUND,
     flat_image,

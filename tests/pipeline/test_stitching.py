@@ -12,9 +12,6 @@ from mapgen.batch.job import CellJob
 from mapgen.config.mapping import MappingSettings
 from mapgen.config.outputs import OutputSettings
 from mapgen.errors import StoppedError
-from mapgen.export import statistics
-from mapgen.export.layers import map_layers
-from mapgen.export.map_files import write_layers
 from mapgen.geo import KINDS
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.model.folder import load_model
@@ -23,6 +20,9 @@ from mapgen.progress import Monitor
 from mapgen.stitch import blocks
 from mapgen.stitch.sweep import map_mosaic
 from mapgen.store.features import FeatureFile
+from mapgen.writers import statistics
+from mapgen.writers.layers import map_layers
+from mapgen.writers.map_files import write_layers
 from tests.support.scenes import as_set, mapper_for, small_model, town, write_scene
 
 

@@ -9,8 +9,6 @@ from PIL import Image, ImageColor
 
 from mapgen.config.outputs import OutputSettings
 from mapgen.config.recipe import Recipe
-from mapgen.export.palette import COLOURS, RAMP
-from mapgen.export.statistics import EvenSample
 from mapgen.geo import Feature
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.pipeline.compare import compare_map
@@ -21,6 +19,8 @@ from mapgen.report.summary import TrainingSummary
 from mapgen.store.features import FeatureFile
 from mapgen.store.history import LabelCounts, RoundRecord, StartRecord, TrainingRecord, WorkerRecord
 from mapgen.store.run import RunRecord, read_run
+from mapgen.writers.palette import COLOURS, RAMP
+from mapgen.writers.statistics import EvenSample
 from tests.support.maps import flat_image, lonlat, outline, village, write_map
 
 

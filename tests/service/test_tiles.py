@@ -12,9 +12,9 @@ import pytest
 import shapely
 from PIL import Image, ImageColor
 
-from mapgen.export.palette import COLOURS
 from mapgen.geo import LONLAT, reproject
 from mapgen.service.xyz import Tile
+from mapgen.writers.palette import COLOURS
 from tests.support import scenes
 from tests.support.models import GRASS, ROOF
 from tests.support.rasters import write_raster

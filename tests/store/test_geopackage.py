@@ -9,10 +9,10 @@ import pytest
 import shapely
 
 from mapgen.errors import OutputError
-from mapgen.export.geopackage import add_table_to_geopackage, add_to_geopackage
-from mapgen.export.layers import OutputLayer
 from mapgen.geo import Feature
 from mapgen.geo.feature import rounded
+from mapgen.writers.geopackage import add_table_to_geopackage, add_to_geopackage
+from mapgen.writers.layers import OutputLayer
 
 FIELDS = {"id": str, "confidence": float, "layer": int, "cut": bool}
 HOUSES = [

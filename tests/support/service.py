@@ -16,12 +16,12 @@ import shapely
 
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import ServiceSettings
-from mapgen.export.geojson import write_geojson
 from mapgen.geo import Feature
 from mapgen.pipeline.api import predict
 from mapgen.service.http_server import HttpServer
 from mapgen.service.state import open_service
 from mapgen.service.xyz import Tile
+from mapgen.writers.geojson import write_geojson
 from tests.support import scenes
 
 TOWN_PX = 640

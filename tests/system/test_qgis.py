@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from mapgen.export.palette import COLOURS
 from mapgen.geo import transformer
 from mapgen.pipeline.export import export_map
+from mapgen.writers.palette import COLOURS
 from tests.support.maps import GROUND, flat_image, house, road, village, way, write_map
 from tests.support.qgis_runner import run_in_qgis
 from tests.support.rasters import NORTH, WEST

@@ -12,8 +12,8 @@ import pytest
 import shapely
 from PIL import Image, ImageColor
 
-from mapgen.export.palette import COLOURS
 from mapgen.geo import LONLAT, reproject
+from mapgen.writers.palette import COLOURS
 from tests.support.models import GRASS, ROOF
 from tests.support.qgis_runner import run_in_qgis
 from tests.support.service import HOUSES, client_of, map_town, serve_command, to_lonlat, wait_until

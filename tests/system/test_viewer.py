@@ -10,9 +10,9 @@ import shapely
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
 
-from mapgen.export.geojson import OSM_CREDIT
 from mapgen.pipeline.api import predict
 from mapgen.service.xyz import Tile
+from mapgen.writers.geojson import OSM_CREDIT
 from tests.support import scenes
 from tests.support.browser import Proxy
 from tests.support.service import (

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from mapgen.conflate.comparison import Comparison
-from mapgen.export.geojson import OSM_CREDIT, FeatureLike
 from mapgen.geo import Kind
 from mapgen.geo.feature import GEOMETRY_TYPES, GeometryType
 from mapgen.store.coverage import Coverage
@@ -22,6 +21,7 @@ from mapgen.store.schema import (
     UNCONFIRMED_LAYERS,
     Fields,
 )
+from mapgen.writers.geojson import OSM_CREDIT, FeatureLike
 
 
 @dataclass(frozen=True)

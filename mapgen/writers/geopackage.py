@@ -11,14 +11,14 @@ from pathlib import Path
 from pyproj import CRS
 
 from mapgen.errors import OutputError
-from mapgen.export.geojson import normalised_batches
-from mapgen.export.layers import OutputLayer
 from mapgen.geo import LONLAT, Bounds, Kind
 from mapgen.store.files import sqlite_uri
 from mapgen.store.parts import Part
 from mapgen.store.rows import SRS_ID, RowBatch, column_definitions, enclosing, encode_rows, insert_rows
 from mapgen.store.rtree import Boxes, PackedRTree
 from mapgen.store.schema import Fields
+from mapgen.writers.geojson import normalised_batches
+from mapgen.writers.layers import OutputLayer
 
 _APPLICATION_ID, _VERSION = int.from_bytes(b"GPKG"), 10200
 # A reviewer's decision names its feature by id, and the review queues go by the other two.

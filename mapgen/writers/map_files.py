@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from mapgen.config.outputs import OutputSettings
-from mapgen.export.geojson import GeoJsonWriter, encode_batch, normalised_batches, open_geojson
-from mapgen.export.geopackage import LayerWriter, open_layer
-from mapgen.export.layers import OutputLayer
-from mapgen.export.statistics import MapStatistics
 from mapgen.geo import Kind
 from mapgen.store.rows import encode_rows
 from mapgen.store.schema import GEOPACKAGE_FILE, PLURAL, UNCONFIRMED_LAYERS
+from mapgen.writers.geojson import GeoJsonWriter, encode_batch, normalised_batches, open_geojson
+from mapgen.writers.geopackage import LayerWriter, open_layer
+from mapgen.writers.layers import OutputLayer
+from mapgen.writers.statistics import MapStatistics
 
 # The layers that count towards the totals, and the GeoJSON file of each layer that has one.
 _KINDS: dict[str, Kind] = {
@@ -33,7 +33,7 @@ def write_layers(folder: Path, layers: Mapping[str, OutputLayer], settings: Outp
             with open_layer(folder / GEOPACKAGE_FILE, layer) as table:
                 _write_layer(layer, table, files.get(stem), statistics)
     for name in PLURAL.values() if settings.formats else ():
-        from mapgen.export import tables  # loads Arrow and a second GDAL
+        from mapgen.writers import tables  # loads Arrow and a second GDAL
 
         if "geoparquet" in settings.formats:
             tables.write_geoparquet(folder / f"{name}.parquet", layers[name], folder / GEOPACKAGE_FILE)

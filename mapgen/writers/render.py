@@ -5,7 +5,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from mapgen.export.palette import COLOURS
+from mapgen.writers.palette import COLOURS
 
 # XML has no way to write these, and the last ones are bytes of a file name that is not valid Unicode.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff\ud800-\udfff]")

@@ -7,12 +7,12 @@ from itertools import starmap
 import numpy as np
 from numpy.typing import NDArray
 
-from mapgen.export.geojson import encode_batch
-from mapgen.export.statistics import tally
 from mapgen.geo import KINDS, Feature, Value
 from mapgen.store.parts import EncodedPart, Summary, encode_database
 from mapgen.store.rows import encode_rows
 from mapgen.store.schema import FOUND_FIELDS
+from mapgen.writers.geojson import encode_batch
+from mapgen.writers.statistics import tally
 
 _BATCH = 2000
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyogrio
 import shapely
 
-from mapgen.export.geopackage import unwritable
-from mapgen.export.layers import OutputLayer
 from mapgen.geo import LONLAT
+from mapgen.writers.geopackage import unwritable
+from mapgen.writers.layers import OutputLayer
 
 _TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32(), bool: pa.bool_()}
 _BATCH = 5000

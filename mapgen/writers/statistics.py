@@ -9,10 +9,10 @@ from itertools import islice
 import numpy as np
 import shapely
 
-from mapgen.export.geojson import FeatureLike
 from mapgen.geo import Bounds, Kind, Value
 from mapgen.store.parts import MapParts
 from mapgen.store.run import LOW_CONFIDENCE, Totals
+from mapgen.writers.geojson import FeatureLike
 
 _SAMPLE = 1000
 _BATCH = 1000
