@@ -18,11 +18,11 @@ from mapgen.labels.read import read_labels
 
 WAYS = {
     "ground": "a house covered with any open ground, also paving",
-    "lot": "its rectangle covered with unpaved ground",
+    "lot": "its rectangle covered with ground that is not grey",
     "inpainted": "a house inpainted",
     "copied": "a house copied to open ground",
     "wing": "one end of a house covered",
-    "road": "70 m of road covered with unpaved ground",
+    "road": "70 m of road covered with ground that is not grey",
 }
 ROAD_M = 70
 HOUSE_M2 = (100, 500)
@@ -134,7 +134,7 @@ def _open_ground(donors, height, width, way, random):
     """A place without buildings or roads, whatever else is on it: paving, cars, soil, lawn or trees."""
     for donor in (donors[index] for index in random.permutation(len(donors))):
         taken = _sums(donor.occupied, height, width)
-        if way in ("lot", "road"):  # paving is grey
+        if way in ("lot", "road"):  # this keeps out most paving, but not that of a tinted flight
             grey = np.ptp(donor.rgb, axis=2) < 15
             taken += _sums(grey.astype(np.float64), height, width) > 0.3 * height * width
         if len(free := np.argwhere(taken[8:-8, 8:-8] == 0)):

@@ -43,7 +43,7 @@ def probabilities(pair: ViewPair, candidate: Candidate) -> tuple[float, float] |
     """`presence` and `other_presence`, which cost little. None if the flights share too little of it."""
     window, box = pair.window, candidate.box
     core = _core(candidate.mask & crop(pair.shared, window, box), box)
-    if 4 * np.count_nonzero(core) < max(np.count_nonzero(_core(candidate.mask, box)), 1):
+    if not core.any() or 4 * np.count_nonzero(core) < np.count_nonzero(_core(candidate.mask, box)):
         return None
     own, other = (crop(view.prediction[candidate.kind], window, box) for view in (pair.own, pair.other))
     return float(own[core].mean() / 255), float(other[core].mean() / 255)

@@ -84,7 +84,7 @@ def _join_roads(findings: list[Feature]) -> Iterator[Feature]:
     pieces = np.array([shapely.LineString(line) for line in lines], object)
     # A piece whose ends have met was only a corner of a window.
     is_kept = (node[::2] != node[1::2]) | (shapely.length(pieces) > 4 * _SAME_END_DEG)
-    tree = shapely.STRtree(np.where(is_kept, pieces, None))
+    tree = shapely.STRtree([piece if kept else None for piece, kept in zip(pieces, is_kept, strict=True)])
     for road in shapely.get_parts(shapely.line_merge(shapely.MultiLineString(list(pieces[is_kept])))):
         own = tree.query(road, "covers")
         best = max(

@@ -16,7 +16,7 @@ from mapgen.model.predictor import Prediction, Predictor
 from mapgen.vectorize.arrays import Flags
 from mapgen.vectorize.thresholds import resolve_overlaps
 
-Array = TypeVar("Array", bound=NDArray[Any])
+Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class View:
     def crop(self, box: Window) -> "View":
         """Blank where the box reaches beyond the view."""
         pixels, window = self.pixels, self.pixels.window
-        rgb, valid, source = (crop(array, window, box) for array in (pixels.rgb, pixels.valid, pixels.source))
+        rgb, valid = crop(pixels.rgb, window, box), crop(pixels.valid, window, box)
+        source = crop(pixels.source, window, box)
         prediction: Prediction = {kind: crop(self.prediction[kind], window, box) for kind in KINDS}
         return View(Pixels(box, rgb, valid, np.where(valid, source, -1)), prediction)
 
@@ -65,9 +66,9 @@ def predict(predictor: Predictor, pictures: list[Pixels]) -> list[Prediction]:
     return [resolve_overlaps(answer, predictor.card.thresholds) for _, answer in answers]
 
 
-def crop(array: Array, window: Window, box: Window) -> Array:
+def crop(array: NDArray[Scalar], window: Window, box: Window) -> NDArray[Scalar]:
     """The part in `box` of an array whose last two axes cover `window`, with zeros beyond that."""
-    result = np.zeros_like(array, shape=(*array.shape[:-2], *box.shape))
+    result = np.zeros((*array.shape[:-2], *box.shape), array.dtype)
     if common := window.intersection(box):
         result[..., *common.slices(box)] = array[..., *common.slices(window)]
     return result

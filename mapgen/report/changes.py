@@ -109,8 +109,10 @@ def _window_on(change: Feature) -> Window:
 
 
 def _picture(mosaic: Mosaic | None, window: Window) -> str | None:
+    if mosaic is None:
+        return None
     try:
-        return mosaic and data_url(Image.fromarray(mosaic.read(window).rgb.transpose(1, 2, 0)))
+        return data_url(Image.fromarray(mosaic.read(window).rgb.transpose(1, 2, 0)))
     except SourceError as error:  # a missing picture must not fail a finished comparison
         log.warning("A picture in the report has no imagery: %s", error)
         return None
