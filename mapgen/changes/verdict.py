@@ -48,7 +48,7 @@ def building_log_odds(evidence: Evidence, area_m2: float, thresholds: Thresholds
 
 
 def road_log_odds(evidence: Evidence, length_m: float, thresholds: Thresholds) -> float:
-    """Set by hand, because the benchmark's pairs have almost no new roads to fit them to."""
+    """Not fitted, because the benchmark's pairs have almost no new roads to fit them to."""
     margin = (evidence.presence - thresholds.road) / max(1 - thresholds.road, 0.01)
     return (
         5.0 * margin

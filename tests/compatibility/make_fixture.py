@@ -1,6 +1,6 @@
 """Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`.
 
-`review-N.zip` and `exports-N.zip` are made likewise. Old ones stay.
+`review-N.zip`, `exports-N.zip` and `changes-N.zip` are made likewise. Old ones stay.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from mapgen.reviewing.reviewed_map import ReviewedMap
 from mapgen.training.checkpoint import save_checkpoint
 from tests.support import maps
 from tests.support.exports import exported_model
+from tests.support.flights import fly_town
 from tests.support.models import colour_model
 from tests.support.tasks import batch_of, tiny_task
 from tests.support.village import HOUSES, MAIN_STREET, write_labels, write_village
@@ -70,6 +71,16 @@ def make_exports(archive):
         shutil.make_archive(str(archive.with_suffix("")), "zip", Path(folder, "model"))
 
 
+def make_changes(archive):
+    """The output folder of `mapgen change`, without its imagery."""
+    with tempfile.TemporaryDirectory() as folder:
+        out = fly_town(Path(folder)).out
+        shutil.rmtree(out / "work")
+        for path in (out / "change_run.json", *out.glob("basemap_*.xml")):
+            path.write_text(path.read_text(encoding="utf-8").replace(folder, "/data"), encoding="utf-8")
+        shutil.make_archive(str(archive.with_suffix("")), "zip", out)
+
+
 if __name__ == "__main__":
-    makers = {"format": make, "review": make_review, "exports": make_exports}
+    makers = {"format": make, "review": make_review, "exports": make_exports, "changes": make_changes}
     makers[sys.argv[1].partition("-")[0]](Path(__file__).with_name(sys.argv[1]))

@@ -13,6 +13,7 @@ from mapgen.model.folder import load_model
 from mapgen.store.run import read_run
 from mapgen.training.checkpoint import load_checkpoint
 from tests.support import maps
+from tests.support.flights import read_changes
 from tests.support.reviews import delivered, length_by_review
 from tests.support.service import running, service_for
 from tests.support.tasks import tiny_task
@@ -98,3 +99,10 @@ def test_stored_exports_map_the_village(tmp_path, precision):
     recipe, village = mapgen.Recipe(mapping={"precision": precision}), write_village(tmp_path / "village.tif")
     result = mapgen.predict(village, recipe=recipe, model=tmp_path / "model", out=tmp_path / "out")
     assert (result.buildings, result.roads) == (9, 3)
+
+
+def test_stored_changes_are_reviewed(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("changes-1.zip"), tmp_path)
+    found = read_changes(tmp_path)
+    mapgen.review(tmp_path, reject=found["new road"]["id"])
+    assert read_changes(tmp_path).keys() == {"new building", "gone building", "enlarged building"}
