@@ -1,0 +1,2 @@
+class PluginError(Exception):
+    """Its message names the cause and the remedy."""
