@@ -6,7 +6,7 @@ JOBS ?= 3
 # A file's tests stay in one process, where they share its fixtures.
 PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test lint test-system test-all test-lowest build-horovod horovod lock
+.PHONY: install demo plugin test lint test-system test-all test-lowest build-horovod horovod lock
 
 install: $(INSTALLED)
 
@@ -17,6 +17,10 @@ $(INSTALLED): pyproject.toml requirements.lock
 
 demo: install
 	$(BIN)/mapgen demo
+
+# The zip that QGIS installs.
+plugin:
+	$(PYTHON) qgis_plugin/build.py dist/mapgen_qgis.zip
 
 lint: install
 	$(BIN)/ruff check .
