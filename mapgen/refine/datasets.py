@@ -18,7 +18,7 @@ def unet_dataset(
     labelling: Labelling,
     model: Model,
     *,
-    teacher: Model | None,
+    teacher: Model | None = None,
     cache: Path,
     device: torch.device,
     phase: str,

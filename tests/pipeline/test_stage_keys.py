@@ -47,6 +47,8 @@ RUN_AGAIN = {
     "cluster.learning_rate_scale": {"training"},
     "mapping": {"cells"},
     "mapping.device": set(),
+    "mapping.skip_empty": set(),  # this model has no screen
+    "changes": set(),
     **{f"mapping.vectors.{name}": set() for name in STITCH_SETTINGS},
     "outputs": set(),
 }
@@ -64,6 +66,7 @@ OTHER_VALUES = {
     "cluster.learning_rate_scale": 2,
     "cluster.workers_per_node": 2,
     "mapping.quality": "best",
+    "mapping.thresholds.road": 0.3,
     "mapping.device": "cpu",
     "outputs.formats": ["geoparquet"],
     "outputs.title": "Another",
@@ -114,7 +117,10 @@ def job(tmp_path_factory):
         mosaic, training = open_imagery(recipe), recipe.training.model_dump_json()
         labels = open_labels(recipe, mosaic, folder)
         if training not in models_for:
-            models_for[training] = starting_models(recipe.training)
+            # Hints would need the large teacher, and change no starting model.
+            models_for[training] = starting_models(
+                recipe.training.model_copy(update={"feature_distillation": 0})
+            )
         stage = TrainingStage(recipe, mosaic, labels, models_for[training], folder)
         return recipe, {"labels": labels.fingerprint, "training": stage._folder}
 
