@@ -24,7 +24,7 @@ _MIN_CHECKED_PATCHES = 32
 # The IoU of int8's pixels with float32's. They differ where the model is unsure, which costs little.
 _MIN_INT8_AGREEMENT = 0.95
 # Of the pixels of each class that the model finds.
-_MAX_SKIPPED_SHARE = 0.0025
+_MAX_SKIPPED_SHARE = 0.001
 # Above this, the screen passed over small buildings on held-out farms.
 _MAX_SCREEN_THRESHOLD = 0.15
 
