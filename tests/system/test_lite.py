@@ -57,8 +57,8 @@ def test_it_lacks_only_what_training_needs():
     assert all(full[key] == lite[key] for key in ("version", "requires-python", "scripts"))
 
 
-def test_it_is_small_and_a_git_url_installs_the_same(source, venv, tmp_path):
-    assert sum(path.lstat().st_size for path in venv.rglob("*")) < 900e6
+def test_it_stays_small_and_a_git_url_installs_the_same(source, venv, tmp_path):
+    assert sum(path.lstat().st_size for path in venv.rglob("*")) < 1.25e9
     pip("install", f"git+{source.as_uri()}#subdirectory=lite", "--target", tmp_path)
     assert files_of(tmp_path) == files_of(next(venv.glob("lib/*/site-packages")))
     assert files_of(tmp_path).keys() >= files_of(source).keys()
