@@ -47,6 +47,17 @@ def record(model: Model, ground: str, figures: Figures) -> None:
     accuracy.write(model.folder)
 
 
+def score_set(name: str, model: str | Path | None, *, data: Path, scorer: Path, work: Path) -> Figures:
+    imagery, out, (_, labels) = data / name, work / name, SETS[name]
+    mapgen.predict(imagery, model=model, out=out)
+    extras = {
+        "--masks": imagery.with_name(f"{imagery.name}_masks"),
+        "--ignore": imagery.with_name("unsure.geojson"),
+    }
+    extra = [word for flag, path in extras.items() if labels and path.exists() for word in (flag, path)]
+    return score(scorer, out, imagery, data / labels if labels else None, *extra)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -57,15 +68,8 @@ def main() -> None:
     options = parser.parse_args()
     model = load_model(options.model)
     for name in options.sets:
-        imagery, out, (ground, labels) = options.data / name, options.work / name, SETS[name]
-        mapgen.predict(imagery, model=options.model, out=out)
-        extras = {
-            "--masks": imagery.with_name(f"{imagery.name}_masks"),
-            "--ignore": imagery.with_name("unsure.geojson"),
-        }
-        extra = [word for flag, path in extras.items() if labels and path.exists() for word in (flag, path)]
-        figures = score(options.scorer, out, imagery, options.data / labels if labels else None, *extra)
-        record(model, ground, figures)
+        figures = score_set(name, options.model, data=options.data, scorer=options.scorer, work=options.work)
+        record(model, SETS[name][0], figures)
         print(json.dumps({"model": options.model or "default", "set": name, **figures}), flush=True)
 
 

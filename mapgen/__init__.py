@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from mapgen.config.recipe import Recipe
     from mapgen.demo.run import run_demo
     from mapgen.metrics.scores import Scores
-    from mapgen.pipeline.api import change, fetch, plan, predict, run, train
+    from mapgen.pipeline.api import change, fetch, plan, predict, run, train, tune
     from mapgen.pipeline.change import ChangeResult
     from mapgen.pipeline.compare import CompareResult
     from mapgen.pipeline.compare import compare_map as compare
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mapgen.pipeline.review import ReviewResult
     from mapgen.pipeline.review import review_map as review
     from mapgen.pipeline.train_result import TrainResult
+    from mapgen.pipeline.tune_result import TuneResult
     from mapgen.pipeline.views import FinishedMap, open_map
     from mapgen.service.command import serve
 
@@ -52,6 +53,7 @@ __all__ = [
     "Scores",
     "StoppedError",
     "TrainResult",
+    "TuneResult",
     "change",
     "compare",
     "evaluate",
@@ -66,11 +68,15 @@ __all__ = [
     "run_demo",
     "serve",
     "train",
+    "tune",
 ]
 
 # Loaded on first use, so that importing mapgen does not load torch or GDAL.
 _LAZY = {
-    **{name: ("pipeline.api", name) for name in ("change", "fetch", "plan", "predict", "run", "train")},
+    **{
+        name: ("pipeline.api", name)
+        for name in ("change", "fetch", "plan", "predict", "run", "train", "tune")
+    },
     **{name: ("pipeline.loaded_model", name) for name in ("LoadedModel", "Prediction", "load_model")},
     **{name: ("pipeline.views", name) for name in ("FinishedMap", "open_map")},
     "compare": ("pipeline.compare", "compare_map"),
@@ -89,6 +95,7 @@ _LAZY = {
     "ReviewResult": ("pipeline.review", "ReviewResult"),
     "Scores": ("metrics.scores", "Scores"),
     "TrainResult": ("pipeline.train_result", "TrainResult"),
+    "TuneResult": ("pipeline.tune_result", "TuneResult"),
 }
 
 

@@ -17,6 +17,7 @@ from distributed import Client, Future, KilledWorker, LocalCluster
 from distributed.client import ClosedClientError
 
 from mapgen.errors import ClusterError, InputError
+from mapgen.progress import current_monitor, raise_if_cancelled
 
 Item = TypeVar("Item")
 
@@ -160,6 +161,7 @@ def _stream(
         try:
             finished = [done.get(timeout=_CHECK_EVERY_S)]
         except Empty:
+            raise_if_cancelled(current_monitor())
             continue
         finished += [done.get() for _ in range(done.qsize())]
         for future, outcome in zip(finished, _outcomes(client, finished, capacity), strict=True):
@@ -190,7 +192,7 @@ def _outcome(future: Future[Any], capacity: "_Capacity") -> Any:
 
 def _lost() -> ClusterError:
     return ClusterError(
-        "The Dask scheduler was lost. Finished cells are kept: start it and run the same command again."
+        "The Dask scheduler was lost. Finished work is kept: start it and run the same command again."
     )
 
 
@@ -223,5 +225,5 @@ class _Capacity:
         elif self._checked_at - self._had_workers_at > NO_WORKERS_TIMEOUT_S:
             raise ClusterError(
                 f"The Dask cluster has had no workers for {NO_WORKERS_TIMEOUT_S:.0f} s. "
-                "Finished cells are kept: start workers and run the same command again."
+                "Finished work is kept: start workers and run the same command again."
             )

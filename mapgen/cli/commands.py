@@ -37,6 +37,7 @@ from mapgen.cli.arguments import (
 from mapgen.cli.change import After, Before, Years
 from mapgen.cli.export import export
 from mapgen.cli.terminal import show_result
+from mapgen.cli.tune import MaxCost, Trials, TrialScheduler, TrialSteps
 from mapgen.errors import MapgenError
 from mapgen.memory import keep_freed_memory
 
@@ -53,7 +54,7 @@ app = typer.Typer(
 MapFolder = Annotated[Path, Argument(metavar="DIR", help="A folder that `run` or `predict` wrote.")]
 
 _FAILURES_SHOWN = 10
-_COMMANDS_WITH_A_NETWORK = {"demo", "run", "train", "train-worker", "predict", "change"}
+_COMMANDS_WITH_A_NETWORK = {"demo", "run", "train", "train-worker", "tune", "predict", "change"}
 
 
 @app.callback()
@@ -127,6 +128,31 @@ def train(
     if result := mapgen.train(**locals()):
         show_result(result, f"Model: {result.model}\nReport: {result.report}")
         _fail_on(result.failures, "The model was trained without some imagery")
+
+
+@app.command()
+def tune(
+    recipe: RecipeArgument = None,
+    imagery: Imagery = None,
+    bbox: Bbox = None,
+    area: Area = None,
+    place: Place = None,
+    year: Year = None,
+    bands: Bands = None,
+    osm: Osm = None,
+    out: Out = None,
+    trials: Trials = None,
+    steps: TrialSteps = None,
+    max_cost: MaxCost = None,
+    seed: Seed = None,
+    workers: Workers = None,
+    device: Device = None,
+    scheduler: TrialScheduler = None,
+) -> None:
+    """Search for the best network within a budget of mapping time."""
+    result = mapgen.tune(**locals())
+    show_result(result, f"{result.describe()}\nReport: {result.report}")
+    _fail_on(result.failures, "The trials ran without some imagery")
 
 
 @app.command()

@@ -9,6 +9,7 @@ from mapgen.config.base import Settings
 Depth = Annotated[int, Field(ge=1, le=40)]
 Width = Annotated[int, Field(ge=8, le=1024)]
 ExtraDepth = Annotated[int, Field(ge=0, le=8)]
+Dilations = Annotated[tuple[Annotated[int, Field(ge=1, le=16)], ...], Field(min_length=1, max_length=8)]
 
 
 class Architecture(Settings):
@@ -22,7 +23,7 @@ class Architecture(Settings):
     # None is the encoder's own.
     widths: tuple[Width, Width, Width] | None = None
     # One context layer at 1/16 scale for each.
-    dilations: tuple[Annotated[int, Field(ge=1, le=16)], ...] = Field((2, 3), min_length=1, max_length=8)
+    dilations: Dilations = (2, 3)
     # The channels that the decoder passes on from 1/16, 1/8 and 1/4 scale.
     decoder_widths: tuple[Width, Width, Width] = (96, 48, 32)
     # Residual blocks at 1/8 and 1/4 scale.

@@ -25,6 +25,7 @@ _PATH_WORDS = {
     "training.init": FRESH_STARTS,
     "training.teacher": (),
     "training.unlabelled": (),
+    "tuning.imagery": (),
 }
 _SUBSET_IMAGERY = re.compile(r"training\.subsets\..+\.imagery")
 _AREA_KEYS = {"bbox", "area", "place"}
@@ -54,6 +55,12 @@ def load_recipe(source: Path | str | Recipe | None, overrides: Mapping[str, obje
         table = {key: value for key, value in table.items() if key not in ("before", "after", "years")}
     table = _validated(merged(table, flags), Typed(in_file=False), name="The options", folder=None)
     return Recipe.model_validate(table)
+
+
+def with_absolute_paths(recipe: Recipe) -> Table:
+    """The settings that were given, in a form that means the same from any folder."""
+    table = recipe.model_dump(exclude_unset=True)
+    return {key: _with_paths(value, key, Path.cwd()) for key, value in table.items()}
 
 
 def shipped_recipes() -> dict[str, Path]:

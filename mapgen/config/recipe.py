@@ -14,6 +14,7 @@ from mapgen.config.mapping import MappingSettings
 from mapgen.config.outputs import OutputSettings
 from mapgen.config.sources import SourceSettings
 from mapgen.config.training import RefineSettings, TrainingSettings
+from mapgen.config.tuning import TuningSettings
 
 
 class Recipe(Settings):
@@ -37,6 +38,7 @@ class Recipe(Settings):
     labels: LabelRules = LabelRules()
     training: TrainingSettings = TrainingSettings()
     refine: RefineSettings = RefineSettings()
+    tuning: TuningSettings = TuningSettings()
     cluster: ClusterSettings = ClusterSettings()
     mapping: MappingSettings = MappingSettings()
     changes: ChangeSettings = ChangeSettings()

@@ -89,6 +89,8 @@ class TrainingSettings(Settings):
 
     # Steps for a new screen, which lets mapping skip empty ground. With 0, the starting model's is kept.
     screen_steps: NonNegativeInt = 0
+    # Without `screen_steps`, take the default model's screen in place of the starting model's.
+    default_screen: bool = False
 
     batch_size: int = Field(8, ge=2, le=1024)
     crop_px: int = Field(128, ge=64, le=320, multiple_of=32)

@@ -93,6 +93,10 @@ def _shortened_resnet(
         encoder = smp.encoders.get_encoder(name, depth=4, channels=(*architecture.widths, 512))
         if pretrained:
             _copy_what_fits(whole, encoder)
+            # Another first width needs a shortcut that ImageNet's network lacks. It starts as a slice too.
+            for name, weight in encoder.state_dict().items():
+                if name not in whole and weight.ndim == 4:
+                    nn.init.dirac_(weight)
     resnet = getattr(encoder, "model", encoder)
     if not all(hasattr(resnet, part) for part in ("conv1", "bn1", "maxpool", "layer3")):
         raise InputError(

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mapgen.pipeline.mapping import MapResult
     from mapgen.pipeline.plan import Plan
     from mapgen.pipeline.train_result import TrainResult
+    from mapgen.pipeline.tune_result import TuneResult
 
 # Jobs are imported once their settings are known to be good, because torch takes seconds to load.
 
@@ -33,6 +34,7 @@ _KEYS = {
     },
     **{name: f"mapping.{name}" for name in ("quality", "scheduler", "probabilities")},
 }
+_TUNING = ("trials", "steps", "max_cost", "workers", "scheduler")
 
 
 def recipe_from(arguments: Mapping[str, object], *, sections: Sequence[str] = ()) -> Recipe:
@@ -109,6 +111,37 @@ def train(
     from mapgen.pipeline.train import train_job
 
     return train_job(settings)
+
+
+def tune(
+    recipe: RecipeSource = None,
+    *,
+    imagery: Rasters = (),
+    bbox: Box | None = None,
+    area: "Shapes | None" = None,
+    place: str | None = None,
+    year: int | None = None,
+    bands: str | None = None,
+    osm: Labels = (),
+    out: Location | None = None,
+    trials: int | None = None,
+    steps: int | None = None,
+    max_cost: float | None = None,
+    seed: int | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+    scheduler: str | None = None,
+) -> "TuneResult":
+    """Search for the best network within `max_cost`, and write a recipe that trains it.
+
+    `max_cost` is a multiple of the default model's mapping time, and `steps` are those of each trial.
+    """
+    arguments = {f"tuning.{name}" if name in _TUNING else name: value for name, value in locals().items()}
+    settings = recipe_from(arguments, sections=("training", "mapping"))
+    require_torch("Tuning")
+    from mapgen.pipeline.tune import tune_job
+
+    return tune_job(settings)
 
 
 def predict(

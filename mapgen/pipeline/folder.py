@@ -9,8 +9,17 @@ from mapgen.errors import InputError
 from mapgen.geo.vectors import split_spec
 from mapgen.store.checksums import Checksums
 from mapgen.store.lock import lock_files, lock_folder
-from mapgen.store.schema import CHANGE_RUN_FILE, LABEL_FILES, MAP_FILES, MAP_PATTERNS, REVIEW_FILE, RUN_FILE
+from mapgen.store.schema import (
+    CHANGE_RUN_FILE,
+    LABEL_FILES,
+    MAP_FILES,
+    MAP_PATTERNS,
+    REPORT_FILE,
+    REVIEW_FILE,
+    RUN_FILE,
+)
 from mapgen.store.staging import check_replaceable, finish_swap
+from mapgen.store.trials import TRIALS_FILE
 
 
 def output_folder(recipe: Recipe) -> Path:
@@ -35,6 +44,8 @@ def check_outputs(out: Path) -> None:
     finish_swap(out)
     if (out / CHANGE_RUN_FILE).exists():
         raise InputError(f"{out} holds a list of changes. Give another --out.")
+    if (out / TRIALS_FILE).exists() and not (out / RUN_FILE).exists() and (out / REPORT_FILE).exists():
+        raise InputError(f"{out} holds a search, whose report would be replaced. Give another --out.")
     if not (out / RUN_FILE).exists():
         checksums = Checksums.read(out)  # training writes its labels before there is a record
         for name in _replaced(out, with_labels=True):

@@ -60,7 +60,7 @@ class TrainingStage:
     def __init__(
         self, recipe: Recipe, mosaic: Mosaic, labels: OpenLabels, models: StartingModels, work: Path
     ) -> None:
-        self._recipe, self._mosaic, self._labels, self._models = recipe, mosaic, labels, models
+        self._recipe, self._mosaic, self._labels, self.models = recipe, mosaic, labels, models
         settings = recipe.training
         self._overrides = GroundOverrides(settings)
         self._unlabelled = None
@@ -76,9 +76,9 @@ class TrainingStage:
             recipe.refine.model_dump(),
             recipe.cluster.learning_rate_scale,
         )
-        self._folder = work / f"training-{name}"
-        self._cache = settings.cache or self._folder / "cache"
-        self._finished = self._folder / "finished.json"
+        self.folder = work / f"training-{name}"
+        self.cache = settings.cache or self.folder / "cache"
+        self._finished = self.folder / "finished.json"
 
     @property
     def is_finished(self) -> bool:
@@ -90,7 +90,7 @@ class TrainingStage:
             use_device(self._recipe.training.device, index=strategy.local_rank),
         )
         precision = str(fast_dtype(device, training=True)).removeprefix("torch.")
-        source = self._read_patches(strategy)
+        source = self.read_patches(strategy)
         held_out = sum(patch.validation for patch in source.patches)
         log.info(
             "Training on %s in %s: %d patches, %d of them held out.",
@@ -99,25 +99,22 @@ class TrainingStage:
             len(source.patches),
             held_out,
         )
-        outcome = "keeps what it knew of them" if self._models.original else "will find none"
-        if self._models.teacher and settings.distillation:
+        outcome = "keeps what it knew of them" if self.models.original else "will find none"
+        if self.models.teacher and settings.distillation:
             outcome = "learns them from the teacher"
         for kind in KINDS:
             if kind not in source.kinds:
                 log.warning("The labels have no %ss on this imagery, so the model %s.", kind, outcome)
         refined = RepairLoop(
-            source, self._folder, self._cache, settings, self._recipe.refine, strategy, device, self._models
+            source, self.folder, self.cache, settings, self._recipe.refine, strategy, device, self.models
         ).run()
-        unreadable = (
-            [f"{path}: {reason}" for path, reason in self._unlabelled.unreadable] if self._unlabelled else []
-        )
         workers = strategy.workers()
 
         def relative(path: Path) -> str:
-            return path.relative_to(self._folder).as_posix()
+            return path.relative_to(self.folder).as_posix()
 
         def finish() -> None:
-            refined.model.save(self._folder / "model")
+            refined.model.save(self.folder / "model")
             finished = _Finished(
                 record=TrainingRecord(
                     device=device.type,
@@ -132,7 +129,7 @@ class TrainingStage:
                 labels=relative(refined.labels),
                 completeness=refined.completeness and relative(refined.completeness),
                 translations=refined.translations and relative(refined.translations),
-                failures=unreadable + source.failures,
+                failures=self.failures(source),
             )
             write_text(self._finished, finished.model_dump_json())
 
@@ -140,7 +137,7 @@ class TrainingStage:
 
     def result(self) -> Trained:
         """What finished training left. The caches and checkpoints, which are most of the folder, go."""
-        folder, finished = self._folder, _Finished.model_validate_json(self._finished.read_bytes())
+        folder, finished = self.folder, _Finished.model_validate_json(self._finished.read_bytes())
         shutil.rmtree(folder / "cache", ignore_errors=True)
         for checkpoint in folder.glob("round-*/*.safetensors"):
             checkpoint.unlink(missing_ok=True)
@@ -162,7 +159,7 @@ class TrainingStage:
 
     def _accuracy(self, model: Model, record: TrainingRecord) -> Accuracy:
         """A starting model that was kept as it was also keeps what has been measured of it."""
-        original, name = self._models.original, model.fingerprint()
+        original, name = self.models.original, model.fingerprint()
         if original and (measured := read_accuracy(original.folder, model=name)):
             return measured
         iou = record.rounds[record.best_round].iou
@@ -170,18 +167,22 @@ class TrainingStage:
             model=name, validation_iou={kind: own for kind, own in iou.items() if own is not None}
         )
 
-    def _read_patches(self, strategy: Strategy) -> LabelledPatches:
+    def read_patches(self, strategy: Strategy) -> LabelledPatches:
         settings, labels = self._recipe.training, self._labels.features
-        resolution_m = self._models.start.card.resolution_m
+        resolution_m = self.models.start.card.resolution_m
         name = fingerprint(self._mosaic.fingerprint(), self._labels.fingerprint, resolution_m)
         with closing(self._unlabelled) if self._unlabelled else nullcontext():
             subsets = choose_subsets(
                 self._mosaic, labels, settings, resolution_m=resolution_m, unlabelled=self._unlabelled
             )
-            folder = self._cache / f"dataset-{name}" / "pixels"
+            folder = self.cache / f"dataset-{name}" / "pixels"
             return read_patches(
                 subsets, labels, folder, overrides=self._overrides, settings=settings, strategy=strategy
             )
+
+    def failures(self, source: LabelledPatches) -> list[str]:
+        unreadable = self._unlabelled.unreadable if self._unlabelled else []
+        return [f"{path}: {reason}" for path, reason in unreadable] + source.failures
 
 
 def _tell_outcome(record: TrainingRecord) -> None:

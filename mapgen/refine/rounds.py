@@ -109,6 +109,8 @@ class RepairLoop:
                     screen_dataset(best.labelling), model.card, self.training, self.device, checkpoint
                 )
             start, source = self.models.original or self.models.start, self.source
+            if self.training.default_screen:
+                start = load_model(None)
             export_model(model, source.pixels, source.patches, start=start, screen=screen).save(folder)
 
         self._ensure(folder / WEIGHTS_FILE, write)

@@ -1,6 +1,8 @@
 """The models that a recipe's training starts from."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -40,13 +42,8 @@ def starting_models(settings: TrainingSettings) -> StartingModels:
         )
     original = None if settings.init in FRESH_STARTS else load_model(settings.init)
     teacher = load_model(settings.teacher) if settings.teacher else None
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(settings.seed)
-        if original:
-            start = _reshaped(original, settings)
-        else:
-            card = _card(settings, ModelCard(), set(TrainingSettings.model_fields))
-            start = to_model(card, build_network(card, pretrained=settings.init == "imagenet"))
+    with _seeded(settings.seed):
+        start = _reshaped(original, settings) if original else fresh_model(settings)
     if teacher and teacher.card.resolution_m != start.card.resolution_m:
         raise InputError(
             f"The teacher works at {teacher.card.resolution_m} m and the model to train at "
@@ -63,7 +60,23 @@ def starting_models(settings: TrainingSettings) -> StartingModels:
         )
     if settings.screen_steps and (student.name != "lean" or student.foundation):
         raise InputError("training.screen_steps is for a lean network without a `foundation`. Remove it.")
+    if settings.default_screen and start.card.resolution_m != load_model(None).card.resolution_m:
+        raise InputError("training.default_screen needs the default model's resolution. Remove it.")
     return StartingModels(start, original, teacher)
+
+
+def fresh_model(settings: TrainingSettings) -> Model:
+    """An untrained model, with ImageNet weights in its encoder if `init` says so."""
+    card = _card(settings, ModelCard(), set(TrainingSettings.model_fields))
+    with _seeded(settings.seed):
+        return to_model(card, build_network(card, pretrained=settings.init == "imagenet"))
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
 
 
 def _reshaped(model: Model, settings: TrainingSettings) -> Model:

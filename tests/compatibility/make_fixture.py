@@ -1,6 +1,6 @@
 """Store today's formats: `python -m tests.compatibility.make_fixture format-N.zip`.
 
-`review-N.zip`, `exports-N.zip` and `changes-N.zip` are made likewise. Old ones stay.
+`review-N.zip`, `exports-N.zip`, `changes-N.zip` and `search-N.zip` are made likewise. Old ones stay.
 """
 
 import contextlib
@@ -21,7 +21,7 @@ from tests.support.exports import exported_model
 from tests.support.flights import fly_town
 from tests.support.models import colour_model
 from tests.support.tasks import batch_of, tiny_task
-from tests.support.village import HOUSES, MAIN_STREET, write_labels, write_village
+from tests.support.village import HOUSES, MAIN_STREET, write_labels, write_tuning_job, write_village
 
 RECIPE = """\
 imagery: village.tif
@@ -81,6 +81,22 @@ def make_changes(archive):
         shutil.make_archive(str(archive.with_suffix("")), "zip", out)
 
 
+def make_search(archive):
+    """The output folder of `mapgen tune`, beside its inputs."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_tuning_job(Path(folder))
+        result = mapgen.tune(Path(folder, "job.yaml"), out=Path(folder, "search"))
+        shutil.rmtree(result.folder / "work")
+        result.recipe.write_bytes(result.recipe.read_bytes().replace(folder.encode(), b".."))
+        shutil.make_archive(str(archive.with_suffix("")), "zip", folder)
+
+
 if __name__ == "__main__":
-    makers = {"format": make, "review": make_review, "exports": make_exports, "changes": make_changes}
+    makers = {
+        "format": make,
+        "review": make_review,
+        "exports": make_exports,
+        "changes": make_changes,
+        "search": make_search,
+    }
     makers[sys.argv[1].partition("-")[0]](Path(__file__).with_name(sys.argv[1]))

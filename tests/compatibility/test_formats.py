@@ -11,6 +11,7 @@ import mapgen
 from mapgen.config.loading import load_recipe
 from mapgen.model.folder import load_model
 from mapgen.store.run import read_run
+from mapgen.store.trials import read_search
 from mapgen.training.checkpoint import load_checkpoint
 from tests.support import maps
 from tests.support.flights import read_changes
@@ -106,3 +107,11 @@ def test_stored_changes_are_reviewed(tmp_path):
     found = read_changes(tmp_path)
     mapgen.review(tmp_path, reject=found["new road"]["id"])
     assert read_changes(tmp_path).keys() == {"new building", "gone building", "enlarged building"}
+
+
+def test_a_stored_search_opens_and_its_recipe_trains_its_choice(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("search-1.zip"), tmp_path)
+    record = read_search(tmp_path / "search")
+    trained = mapgen.train(tmp_path / "search" / "recipe.yaml", rounds=0, steps=1)
+    assert len(record.trials) == 3
+    assert load_model(trained.model).card.architecture == record.best.architecture

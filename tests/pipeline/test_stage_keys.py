@@ -49,6 +49,7 @@ RUN_AGAIN = {
     "mapping.device": set(),
     "mapping.skip_empty": set(),  # this model has no screen
     "changes": set(),
+    "tuning": set(),
     **{f"mapping.vectors.{name}": set() for name in STITCH_SETTINGS},
     "outputs": set(),
 }

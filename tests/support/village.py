@@ -13,6 +13,13 @@ SHAPE = (256, 256)
 HOUSES = [shapely.box(x, y, x + 16, y + 12) for y in (20, 60, 110) for x in (14, 44, 110)]
 MAIN_STREET = shapely.LineString([(-20, 90), (85, 90), (175, 90)])
 SIDE_STREET = shapely.LineString([(85, 90), (85, -20)])
+TUNING_RECIPE = """
+imagery: village.tif
+osm: osm.geojson
+training: {init: random, batch_size: 2, crop_px: 64, steps: 3, rounds: 1}
+refine: {cyclegan: false}
+tuning: {steps: 2, trials: 3, max_cost: 0.8}
+"""
 
 
 def in_metres(shape, *, east=0.0, north=0.0):
@@ -37,6 +44,12 @@ def write_labels(path, shapes, **shift):
     ]
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}), encoding="utf-8")
     return path
+
+
+def write_tuning_job(folder):
+    write_village(folder / "village.tif", compress="deflate")
+    write_labels(folder / "osm.geojson", [*HOUSES[:7], MAIN_STREET], east=2.4)
+    (folder / "job.yaml").write_text(TUNING_RECIPE, encoding="utf-8")
 
 
 def read_features(path):
