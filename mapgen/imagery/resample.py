@@ -134,7 +134,8 @@ def _warp(raster: Raster, window: Window, row: Positions, col: Positions) -> tup
 
     if not valid.all():  # a pixel that is interpolated from a blank one is blank too
         inside &= remap(valid.view(np.uint8) * np.uint8(255), cv2.INTER_LINEAR) == 255
-    return np.stack([remap(band, cv2.INTER_CUBIC) for band in rgb]), inside
+    # Together, the bands share the work on the positions.
+    return np.stack(cv2.split(remap(np.dstack(list(rgb)), cv2.INTER_CUBIC))), inside
 
 
 def _span(positions: Positions, size: float) -> range:

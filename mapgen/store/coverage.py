@@ -19,6 +19,8 @@ CoverageStatus = Literal["mapped", "failed", "no_imagery"]
 
 # Specks this small, such as black shadows in a file whose nodata is 0, are not gaps in a map.
 _SPECK_PX = 64
+# Ground with more steps in its outlines is sieved before it is traced, and not only if tracing finds a speck.
+_MAX_UNSIEVED_STEPS = 2000
 _STRAIGHT_M = 100.0
 
 
@@ -73,9 +75,11 @@ def mapped_polygons(
     """Outline the ground that each image gave a window. `source` indexes `images`, and is -1 on blanks."""
     traced: list[tuple[Geometry, int]] = [(shapely.box(*window.bounds_m), int(source.flat[0]))]
     if source.min() != source.max():
-        source = rasterio.features.sieve(source.astype(np.int32), min(_SPECK_PX, source.size - 1))
-        shapes = rasterio.features.shapes(source, mask=source >= 0, transform=window.transform)
-        traced = [(shapely.geometry.shape(shape), int(index)) for shape, index in shapes]
+        traced = _trace(window, source, max_steps=_MAX_UNSIEVED_STEPS)
+        smallest_m2 = min((outline.area for outline, _ in traced), default=0)
+        if smallest_m2 < _SPECK_PX * window.grid.resolution_m**2:
+            sieved = rasterio.features.sieve(source.astype(np.int32), min(_SPECK_PX, source.size - 1))
+            traced = _trace(window, sieved)
     owned, pieces = window.owned_m(), []
     for outline, index in traced:
         if index >= 0:
@@ -86,6 +90,30 @@ def mapped_polygons(
                 CoveragePolygon(part, "mapped", image.id, date) for part in _lonlat(window, smooth & owned)
             ]
     return pieces
+
+
+def _trace(
+    window: Window, source: NDArray[np.int32], *, max_steps: float = np.inf
+) -> list[tuple[Geometry, int]]:
+    """The outline of each piece of one value, blanks included. It gives none if they are too ragged.
+
+    A tile's edge is nearly straight, so most rows and columns repeat their neighbours and are not traced.
+    """
+    rows = np.flatnonzero(np.r_[True, (source[1:] != source[:-1]).any(axis=1), True])
+    distinct = source[rows[:-1]]
+    cols = np.flatnonzero(np.r_[True, (distinct[:, 1:] != distinct[:, :-1]).any(axis=0), True])
+    distinct = distinct[:, cols[:-1]].astype(np.int32)
+    if np.count_nonzero(distinct[1:] != distinct[:-1]) > max_steps:
+        return []
+
+    def in_metres(corners: NDArray[np.float64]) -> NDArray[np.float64]:
+        col, row = corners.astype(np.intp).T
+        return np.column_stack([window.col + cols[col], -(window.row + rows[row])]) * window.grid.resolution_m
+
+    shapes = rasterio.features.shapes(distinct)
+    return [
+        (shapely.transform(shapely.geometry.shape(shape), in_metres), int(index)) for shape, index in shapes
+    ]
 
 
 def failed_polygons(window: Window) -> list[CoveragePolygon]:

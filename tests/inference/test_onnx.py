@@ -55,7 +55,8 @@ def test_int8_keeps_the_default_models_heads():
     default, rgb, valid = load_model(None), scene(128, 128)[None], np.ones((1, 128, 128), bool)
     wanted, found = (OnnxPredictor(default, precision=own)(rgb, valid) for own in ("float32", "int8"))
     for head, values in wanted.items():
-        assert np.abs(found[head].astype(int) - values).mean() < 3
+        # Off roofs, directions are not trained, and so are less steady.
+        assert np.abs(found[head].astype(int) - values).mean() < (5 if head == "direction" else 3)
 
 
 def test_the_folder_is_plain_onnx_and_holds_the_weights_once(model, tmp_path):
@@ -76,6 +77,17 @@ def test_the_screen_skips_empty_ground_and_keeps_the_map(model):
         assert (wanted[head] > 127).any()
         np.testing.assert_equal(found[head] > 127, wanted[head] > 127)
     assert whole.fingerprint != screened.fingerprint
+
+
+@pytest.mark.parametrize(("spacing_m", "screened_px"), [(24, [256]), (300, [256, 768])])
+def test_in_a_town_only_the_middle_of_a_window_is_screened(model, spacing_m, screened_px):
+    places = range(0, 460, spacing_m)
+    rgb = paint((768, 768), [shapely.box(x, y, x + 16, y + 14) for x in places for y in places], [])[None]
+    predictor = OnnxPredictor(model, skip_empty=True)
+    screen, seen = predictor._screen, []
+    predictor._screen = lambda pixels: seen.append(len(pixels)) or screen(pixels)
+    assert (predictor(rgb, np.ones((1, 768, 768), bool))["building"][0, 10, 10]) > 127
+    assert seen == screened_px
 
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=40)))

@@ -18,6 +18,9 @@ from mapgen.store.files import fingerprint
 
 Floats = NDArray[np.float32]
 
+_PROBE_PX = 256
+_BUILT_UP_SHARE = 0.9
+
 # `import mapgen` has turned telemetry off, unless the caller imported onnxruntime first.
 onnxruntime.disable_telemetry_events()
 
@@ -82,7 +85,7 @@ class OnnxPredictor:
             )
             for head in heads:
                 for plane, target in zip(values[head.name], found[head.name], strict=True):
-                    target[core] = cv2.convertScaleAbs(plane[inner], None, *head.byte_scale)
+                    target[core] = cv2.convertScaleAbs(plane[inner], None, 127.5, 127.5)
         if not valid.all():
             for head in heads:
                 np.copyto(found[head.name], np.uint8(_zero(head)), where=~valid)
@@ -90,7 +93,7 @@ class OnnxPredictor:
 
     def _regions(self, pixels: Floats, valid: NDArray[np.bool_]) -> list[tuple[Region, Region]]:
         """The pixels to answer for, each with those that the network sees for them."""
-        if self._screen is None:
+        if self._screen is None or self._is_built_up(self._screen, pixels, valid):
             whole = slice(0, valid.shape[0]), slice(0, valid.shape[1])
             return [(whole, whole)]
         busy = block_scores(self._screen, pixels, valid) >= self._threshold
@@ -99,15 +102,19 @@ class OnnxPredictor:
             (_in_pixels(own), _in_pixels(with_halo(own, halo, busy.shape))) for own in cover(busy, halo=halo)
         ]
 
+    def _is_built_up(self, screen: Graph, pixels: Floats, valid: NDArray[np.bool_]) -> bool:
+        """A window whose middle is all busy lies in a town, where screening the rest would skip nothing."""
+        if min(valid.shape) < 3 * _PROBE_PX:
+            return False
+        middle = tuple(slice((side - _PROBE_PX) // 2, (side + _PROBE_PX) // 2) for side in valid.shape)
+        busy = block_scores(screen, pixels[middle], valid[middle]) >= self._threshold
+        return bool(busy.mean() >= _BUILT_UP_SHARE)
+
     def _values(self, pixels: Floats) -> dict[str, list[Floats]]:
-        """Each head's channels after its activation."""
-        height, width, _ = pixels.shape
-        outputs = [
-            np.asarray(cv2.resize(plane, (width, height)), np.float32) for plane in self._network(pixels)
-        ]
-        channels = channel_slices(self.card.heads)
+        """Each head's channels after its activation, from -1 for the lowest byte to 1 for the highest."""
+        outputs, channels = self._network(pixels), channel_slices(self.card.heads)
         return {
-            head.name: [_activate(head, plane) for plane in outputs[channels[head.name]]]
+            head.name: [_activate(head, plane, pixels.shape) for plane in outputs[channels[head.name]]]
             for head in self.card.heads
         }
 
@@ -143,15 +150,11 @@ def block_scores(screen: Graph, pixels: Floats, valid: NDArray[np.bool_]) -> Flo
     return np.asarray(scores, np.float32)
 
 
-def _activate(head: Head, output: Floats) -> Floats:
-    """In place."""
-    if head.activation == "linear":
-        return np.clip(output, -1, 1, out=output)
-    output *= 0.5
-    np.tanh(output, out=output)  # the sigmoid, without overflow
-    output *= 0.5
-    output += 0.5
-    return output
+def _activate(head: Head, output: Floats, shape: tuple[int, ...]) -> Floats:
+    """At full size. tanh(x / 2) is the sigmoid stretched to that range, and cannot overflow."""
+    is_linear = head.activation == "linear"
+    full = np.asarray(cv2.resize(output if is_linear else output * 0.5, (shape[1], shape[0])), np.float32)
+    return np.clip(full, -1, 1, out=full) if is_linear else np.tanh(full, out=full)
 
 
 def _zero(head: Head) -> int:
