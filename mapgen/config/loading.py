@@ -1,6 +1,7 @@
 """From a recipe file and flags to a checked Recipe."""
 
 import difflib
+import glob
 import os
 import re
 import reprlib
@@ -28,6 +29,7 @@ _PATH_WORDS = {
     "tuning.imagery": (),
 }
 _SUBSET_IMAGERY = re.compile(r"training\.subsets\..+\.imagery")
+_PATTERN_KEYS = ("imagery", "before", "after", "unlabelled")
 _AREA_KEYS = {"bbox", "area", "place"}
 _MODEL_KEYS = ("model", "training.init", "training.teacher")
 _URL = re.compile(r"[A-Za-z][\w+.-]+://|/vsi")
@@ -162,4 +164,6 @@ def _resolved(text: str, key: str, folder: Path | None) -> str:
         return text
     if key in _MODEL_KEYS and text == LARGE_MODEL and not (folder / text).exists():
         return text
+    if key.endswith(_PATTERN_KEYS) and re.search(r"[*?[]", text) and not (folder / text).exists():
+        folder = Path(glob.escape(str(folder)))  # only what was typed is a pattern
     return str(folder / text.replace("\\", "/"))

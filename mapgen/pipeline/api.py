@@ -137,7 +137,7 @@ def tune(
     `max_cost` is a multiple of the default model's mapping time, and `steps` are those of each trial.
     """
     arguments = {f"tuning.{name}" if name in _TUNING else name: value for name, value in locals().items()}
-    settings = recipe_from(arguments, sections=("training", "mapping"))
+    settings = recipe_from(arguments, sections=("training",))
     require_torch("Tuning")
     from mapgen.pipeline.tune import tune_job
 

@@ -17,7 +17,7 @@ from mapgen.pipeline.train import open_stage, training_recipe
 from mapgen.pipeline.tune_outputs import write_search
 from mapgen.pipeline.tune_proxy import prepare_trials, proxy_recipe
 from mapgen.pipeline.tune_result import TuneResult
-from mapgen.store.files import fingerprint
+from mapgen.store.files import fingerprint, write_text
 from mapgen.store.lock import WORK, lock_folder
 from mapgen.store.schema import CHANGE_RUN_FILE, REPORT_FILE, RUN_FILE
 from mapgen.store.staging import check_replaceable
@@ -32,26 +32,34 @@ log = logging.getLogger(__name__)
 
 def tune_job(recipe: Recipe) -> TuneResult:
     recipe, out = _from_a_fresh_start(recipe), output_folder(recipe)
-    cache = (recipe.training.cache or out / WORK / "cache").absolute()
+    cache = (recipe.training.cache or out / WORK / "tuning-cache").absolute()
     proxy = proxy_recipe(recipe, cache)
+    if recipe.tuning.imagery:  # a mistake in the job's own would show only after the search
+        open_imagery(recipe, plans_only=True).close()
     with closing(open_imagery(proxy)) as mosaic, _claim_folder(out):
         stage, _ = open_stage(proxy, mosaic, {})
         # The default model repairs the labels, so the scores depend on it.
         folder = stage.folder.absolute() / f"search-{fingerprint(load_model(None).fingerprint())}"
-        search = Search(recipe.tuning, proxy.training, CostMeter(recipe.mapping), folder)
+        meter = CostMeter(recipe.mapping)
+        log.info("Costs are timed in %s.", meter.backend)
+        search = Search(recipe.tuning, proxy.training, meter, folder)
         search.check_budget()
         data_file = folder / "data.json"
 
         def write(*, finished: bool) -> SearchRecord:
             record = search.record(finished=finished)
             record.default_model = TrialData.read(data_file).default_model
-            if record.best:
-                write_search(out, record, recipe)
+            write_search(out, record, recipe)
             return record
 
-        if not search.is_finished:
+        earlier = TrialData.read(data_file) if data_file.exists() else None
+        if not (search.is_finished and earlier) or earlier.failures:
             with open_runner(recipe.tuning) as runner:
-                prepare_trials(proxy, stage, data_file)
+                data = prepare_trials(proxy, stage)
+                if earlier and earlier.patch_keys() != data.patch_keys():
+                    log.warning("Other patches could be read this time, so the trials run again.")
+                    search.forget_outcomes()
+                write_text(data_file, data.model_dump_json())
                 search.run(runner, data_file, on_trial=lambda: write(finished=False))
         record = write(finished=True)
         failures = [f"{path}: {reason}" for path, reason in mosaic.unreadable]

@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import re
+import shutil
 from pathlib import Path
 
 import yaml
@@ -9,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from mapgen.config.base import merged
 from mapgen.config.loading import with_absolute_paths
-from mapgen.config.network import unsigned
+from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
 from mapgen.model.folder import load_model
 from mapgen.report.search import render_search
@@ -23,20 +25,34 @@ log = logging.getLogger(__name__)
 _HEADER = (
     "# The network that `mapgen tune` chose, with the job's other settings. `mapgen train` takes this file.\n"
 )
-_NO_TOKENS = "# Tokens and logins were left out of its URLs. Add them again before you train.\n"
+_NO_TOKENS = "# Logins and parameters that may be tokens were left out of its URLs. Add them again.\n"
+# Those that say which imagery a service shows. Any other may be a token.
+_PUBLIC_PARAMETER = re.compile(
+    r"(service|request|version|map|layers?|styles?|format|time|tilematrixset)=|\w+=\{[\w-]+\}$", re.IGNORECASE
+)
 
 
 def write_search(out: Path, record: SearchRecord, recipe: Recipe) -> None:
-    assert record.best
-    text, earlier, path = _recipe_text(recipe, record.best), read_search(out), out / RECIPE_FILE
+    earlier, path = read_search(out), out / RECIPE_FILE
+    if record.best is None:
+        if not (earlier and earlier.best):  # until there is a new choice, an earlier search stays whole
+            write_text(out / TRIALS_FILE, record.model_dump_json(indent=2) + "\n")
+        return
+    text = _recipe_text(recipe, record.best)
     record.recipe_checksum = hashlib.sha256(text.encode()).hexdigest()
     if path.exists() and checksum(path) not in (record.recipe_checksum, earlier and earlier.recipe_checksum):
-        kept = path.replace(path.with_stem(f"recipe-edited-{checksum(path)[:8]}"))
-        log.warning("%s was edited, so it is kept as %s.", path, kept.name)
+        _keep_copy(path, "edited")
+    if earlier and any(trial.score is not None and trial not in record.trials for trial in earlier.trials):
+        _keep_copy(out / TRIALS_FILE, "earlier")
     # First, because it is what shows that the other two are ours.
     write_text(out / TRIALS_FILE, record.model_dump_json(indent=2) + "\n")
     write_text(path, text)
     write_text(out / REPORT_FILE, render_search(record, planned=recipe.tuning.trials))
+
+
+def _keep_copy(path: Path, kind: str) -> None:
+    kept = shutil.copy(path, path.with_stem(f"{path.stem}-{kind}-{checksum(path)[:8]}"))
+    log.warning("The %s %s is kept as %s.", kind, path.name, kept)
 
 
 def _recipe_text(recipe: Recipe, best: Trial) -> str:
@@ -45,9 +61,7 @@ def _recipe_text(recipe: Recipe, best: Trial) -> str:
     has_choice = {"screen_steps", "default_screen"} & recipe.training.model_fields_set
     if not has_choice and recipe.training.resolution_m == load_model(None).card.resolution_m:
         training["default_screen"] = True
-    given = with_absolute_paths(recipe)
-    given.pop("tuning", None)
-    table = to_jsonable_python(merged(given, {"training": training, "out": "trained"}))
+    table = to_jsonable_python(merged(with_absolute_paths(recipe), {"training": training, "out": "trained"}))
     public = _without_tokens(table)
     text = yaml.safe_dump(public, allow_unicode=True, sort_keys=False, default_flow_style=None, width=110)
     return _HEADER + (_NO_TOKENS if public != table else "") + text
@@ -58,6 +72,7 @@ def _without_tokens(value: object) -> object:
         return {key: _without_tokens(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(_without_tokens, value))
-    if isinstance(value, str) and "://" in value and len(unsigned(value)) < len(value.rstrip("?&")):
-        return unsigned(value)
+    if isinstance(value, str) and "://" in value:
+        kept = [part for part in value.partition("?")[2].split("&") if _PUBLIC_PARAMETER.match(part)]
+        return redact(value).partition("?")[0] + ("?" if kept else "") + "&".join(kept)
     return value

@@ -14,7 +14,6 @@ from mapgen.pipeline.training import TrainingStage
 from mapgen.refine.datasets import unet_dataset
 from mapgen.refine.labelling import LabellingPlan, ScoredModel, label_patches
 from mapgen.refine.scoring import validation_cases
-from mapgen.store.files import write_text
 from mapgen.training.arrays import ArrayFolder, interleave
 from mapgen.training.prediction import PatchPredictor
 from mapgen.training.validation import ValidationCase, validate
@@ -56,12 +55,16 @@ def _subsets_in(subsets: dict[str, Subset], imagery: tuple[str, ...]) -> dict[st
     return kept
 
 
-def prepare_trials(proxy: Recipe, stage: TrainingStage, path: Path) -> None:
-    """Repair the labels once, by the teacher or else the default model, and write the TrialData."""
+def prepare_trials(proxy: Recipe, stage: TrainingStage) -> TrialData:
+    """Repair the labels once, by the teacher or else the default model."""
     settings, models, strategy = proxy.training, stage.models, Strategy()
     device, default = use_device(settings.device, index=0), load_model(None)
     fits_default = default.card.resolution_m == settings.resolution_m
     corrector = models.teacher or (default if fits_default else None)
+    if corrector is None and settings.rounds:
+        log.warning(
+            "At this resolution only a teacher could repair the labels, so trials take them as they are."
+        )
     source = stage.read_patches(strategy)
     held_out, targets = (
         source.validation_patches(),
@@ -102,4 +105,4 @@ def prepare_trials(proxy: Recipe, stage: TrainingStage, path: Path) -> None:
     )
     if fits_default:
         data.default_model = data.score(default, device)
-    write_text(path, data.model_dump_json())
+    return data

@@ -108,7 +108,8 @@ def _trace(
 
     def in_metres(corners: NDArray[np.float64]) -> NDArray[np.float64]:
         col, row = corners.astype(np.intp).T
-        return np.column_stack([window.col + cols[col], -(window.row + rows[row])]) * window.grid.resolution_m
+        on_grid = np.column_stack([window.col + cols[col], -(window.row + rows[row])])
+        return np.asarray(on_grid * window.grid.resolution_m)
 
     shapes = rasterio.features.shapes(distinct)
     return [

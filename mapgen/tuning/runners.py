@@ -67,7 +67,7 @@ def open_runner(settings: TuningSettings) -> Iterator[Runner]:
     if settings.scheduler:
         with remote_cluster(settings.scheduler) as client:
             yield DaskRunner(client, threads=1)
-    elif workers > 1:
+    elif settings.workers:
         with local_cluster(workers) as client:
             yield DaskRunner(client, threads=max(1, available_cores() // workers))
     else:

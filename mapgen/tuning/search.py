@@ -70,6 +70,13 @@ class Search:
                 self._tell(trial)
                 on_trial()
 
+    def forget_outcomes(self) -> None:
+        """The same networks are then tried again. Their costs stay."""
+        for path in list(self._folder.glob("networks/*/outcome.json")):
+            path.unlink()
+        for path in list(self._folder.glob("networks/*/trial")):
+            shutil.rmtree(path)
+
     def record(self, *, finished: bool) -> SearchRecord:
         trials = [self._trial(proposal) for proposal in self._proposals[: self._settings.trials]]
         return SearchRecord(

@@ -49,6 +49,10 @@ class TrialData(BaseModel):
     def read(cls, path: Path) -> "TrialData":
         return cls.model_validate_json(path.read_bytes())
 
+    def patch_keys(self) -> list[str]:
+        samples = (sample for pool in self.dataset.pools for sample in pool.samples)
+        return [patch.key for patch in self.held_out] + [sample.key for sample in samples]
+
     def score(self, model: Model, device: torch.device) -> Outcome:
         validation = validate(self._cases(model, device), weights=self.subset_weights)
         iou = {kind: round(scores.iou, 4) for kind, scores in validation.classes.items()}

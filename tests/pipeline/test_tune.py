@@ -2,18 +2,20 @@
 
 import json
 import shutil
+from itertools import count
 
 import pytest
 import yaml
 
 import mapgen
 from mapgen.config.loading import load_recipe
-from mapgen.errors import InputError, MapgenError, StoppedError
+from mapgen.errors import InputError, MapgenError, SourceError, StoppedError
 from mapgen.model.exports import SCREEN_FILE
 from mapgen.model.folder import load_model
 from mapgen.pipeline.tune_outputs import write_search
 from mapgen.pipeline.tune_proxy import proxy_recipe
 from mapgen.store.trials import read_search
+from mapgen.training import labelled_patches
 from mapgen.tuning import cost, trial
 from tests.support.village import TUNING_RECIPE, write_tuning_job, write_village
 
@@ -21,12 +23,12 @@ from tests.support.village import TUNING_RECIPE, write_tuning_job, write_village
 @pytest.fixture(scope="module")
 def searched(tmp_path_factory):
     """With real timings, and started from a folder that the later commands are not in."""
-    folder = tmp_path_factory.mktemp("tune") / "Zoë's job"
+    folder = tmp_path_factory.mktemp("tune") / "Zoë's job [2024]"
     folder.mkdir()
     write_tuning_job(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        mapgen.tune("job.yaml", imagery="village.tif", out="search")
+        mapgen.tune("job.yaml", imagery="*.tif", out="search")
     return folder / "search"
 
 
@@ -69,7 +71,7 @@ def test_it_writes_its_trials_and_a_report(searched):
     page = (searched / "report.html").read_text(encoding="utf-8")
     assert page.count("<circle") == 3
     assert "Default model, as shipped" in page
-    assert not (searched / "work" / "cache").exists()
+    assert not (searched / "work" / "tuning-cache").exists()
 
 
 def test_its_recipe_trains_the_choice(searched):
@@ -86,9 +88,9 @@ def test_an_edited_recipe_is_kept_and_tokens_are_left_out(searched, tmp_path):
     out = shutil.copytree(searched, tmp_path / "search", ignore=shutil.ignore_patterns("work", "trained"))
     edited = (out / "recipe.yaml").read_text(encoding="utf-8") + "# mine\n"
     (out / "recipe.yaml").write_text(edited, encoding="utf-8")
-    url = "https://example.org/ImageServer"
+    url = "https://example.org/wms?LAYERS=ortho"
     for _ in range(2):
-        write_search(out, read_search(out), mapgen.Recipe(imagery=[f"{url}?token=secret"]))
+        write_search(out, read_search(out), mapgen.Recipe(imagery=[f"{url}&subscription-key=secret"]))
     assert [path.read_text(encoding="utf-8") for path in out.glob("recipe-edited-*")] == [edited]
     assert yaml.safe_load((out / "recipe.yaml").read_bytes())["imagery"] == [url]
     assert b"Add them again" in (out / "recipe.yaml").read_bytes()
@@ -134,6 +136,24 @@ def test_if_every_trial_fails_the_cause_is_told_and_nothing_is_chosen(job, fits)
     with pytest.raises(MapgenError, match=r"Every trial failed.*out of <memory>"):
         mapgen.tune(**job, trials=2)
     assert not (job["out"] / "recipe.yaml").exists()
+    assert [own.score for own in read_search(job["out"]).trials] == [None, None]
+
+
+def test_trials_run_again_once_a_missing_patch_can_be_read(job, fits, monkeypatch):
+    write_village(job["recipe"].with_name("village.tif"), shape=(256, 700))
+    calls = count()
+
+    def read_pixels(mosaic, patch, real=labelled_patches.read_pixels):
+        if next(calls) == 1:
+            raise SourceError("HTTP 503")
+        return real(mosaic, patch)
+
+    with monkeypatch.context() as outage:
+        outage.setattr(labelled_patches, "read_pixels", read_pixels)
+        assert mapgen.tune(**job, trials=1).failures == ["HTTP 503"]
+    assert mapgen.tune(**job, trials=1).failures == []
+    assert fits[2:] == fits[:2]
+    assert len(list(job["out"].glob("trials-earlier-*.json"))) == 1
 
 
 def test_within_the_budget_the_default_models_shape_is_the_first_trial(job, fits):
