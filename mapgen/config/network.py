@@ -24,8 +24,11 @@ _CREDENTIAL = re.compile(
 )
 # The other parts of an Azure signature. Without one, `st` may be a state.
 _SAS_PART = re.compile(r"(s[eiprstv]|sip|spr|srt|ses|sk[a-z]+|s[acu]o?id|sdd)=")
-_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
-_LOGIN = re.compile(r"(?<=://)[^/\s@]+@")
+# A value may be typed with spaces and quotes, as in `layers=Ortho 2024`, so the query goes on to the last
+# parameter that comes before another URL.
+_QUERY = re.compile(r"\?[^\s'\"]*=(?:(?:(?!://).)*&[\w.%-]+=)?[^\s'\"]*")
+# Up to the last @, because a user's name may be an email address.
+_LOGIN = re.compile(r"(?<=://)[^/\s]+@")
 
 
 class Signer(Protocol):

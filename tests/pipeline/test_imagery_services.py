@@ -12,11 +12,13 @@ from PIL import Image
 
 import mapgen
 from mapgen.config.loading import load_recipe
+from mapgen.config.network import redact
 from mapgen.config.recipe import Recipe
 from mapgen.config.service import ServiceSettings
 from mapgen.pipeline.imagery import open_imagery
 from mapgen.service.state import open_service
 from mapgen.service.xyz import Tile
+from mapgen.store.run import RunRecord
 from mapgen.training.patches import choose_patches, read_pixels
 from tests.support.imagery_services import ImageryServer, Raster, arcgis_error
 from tests.support.scenes import small_model, window_of
@@ -75,6 +77,23 @@ def test_a_map_has_the_houses_and_the_date_and_no_token(recipe, tmp_path, caplog
     assert_no_token(recipe.out, tmp_path / "cache")
     assert "SECRET" not in caplog.text
     assert "terms apply" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "https://example.org/wms?layers=Ortho 2018&token=SECRET",
+        'https://example.org/wms?mosaicRule={"where": "Year = 2018"}&token=SECRET',
+        "https://example.org/wms?token=SECRET&cql_filter=county='Butte'&key=SECRET",
+        "https://me@county.gov:SECRET@example.org/wms",
+    ],
+)
+def test_a_token_stays_out_of_the_record_however_its_address_is_typed(typed):
+    record = RunRecord.of(Recipe(imagery=[typed])).public()
+    assert record.settings["imagery"] == ["https://example.org/wms"]
+    assert redact(f"{typed} failed, as did {typed}") == (
+        "https://example.org/wms failed, as did https://example.org/wms"
+    )
 
 
 def test_ground_with_an_error_is_marked_failed_and_filled_by_the_same_command(server, recipe):
