@@ -1,6 +1,7 @@
 """ArcGIS ImageServers and MapServers. GDAL's driver calls the wrong operation, and hides their errors."""
 
 import json
+import logging
 import math
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,8 @@ from mapgen.sources.service_urls import ARCGIS_PATH, ServiceUrl
 from mapgen.sources.tile_grid import DrawnImages, Service, TileGrid, lonlat_extent, metres_per_unit
 
 _REVISION = ("fullExtent", "extent", "pixelSizeX", "meanValues", "layers", "editingInfo", "serviceItemId")
+
+log = logging.getLogger(__name__)
 
 
 def open_arcgis(
@@ -36,16 +39,18 @@ def open_arcgis(
     crs = crs_of_reference(box.get("spatialReference") or about.get("spatialReference"))
     corners = [float(box.get(key) or 0) for key in ("xmin", "ymin", "xmax", "ymax")]
     has_tiles = about.get("tileInfo") and about.get("singleFusedMapCache", True)
+    layer = f"show:{found[3]}" if (found[3] or "").isdecimal() else url.get("layers")
     tiles: tuple[TileGrid, ...] | DrawnImages
     if has_tiles and ("tilesonly" in abilities or not is_image_server):
         tiles = _stored_tiles(url, about)
+        if layer:
+            log.warning("%s stores one picture of all its layers, so the layer is ignored.", url.public)
     else:
         size = (
             min(int(about.get(key) or client.settings.request_px), client.settings.request_px)
             for key in ("maxImageHeight", "maxImageWidth")
         )
         side = min(size)  # a box whose shape differs from the image's is enlarged
-        layer = f"show:{found[3]}" if (found[3] or "").isdecimal() else url.get("layers")
         template, gdal_service = (
             _export_image(url, about, bands) if is_image_server else _export_map(url, layer)
         )

@@ -149,17 +149,20 @@ def _template(
         fields |= {name: f"{{{short}}}" for name, short in _FIELDS.items()}
         stated = re.sub(r"\{\w+\}", lambda field: field[0].lower(), resources[choose_format(list(resources))])
         address = urljoin(url.base, fill(stated, fields))
-        return _for_host(url, address).request(address, **dropped)
+        return _for_host(url, address).request(**dropped)
     address = urljoin(url.base, endpoints[0]) if is_document and endpoints else url.base
     image_format = url.get("format") or choose_format([each.text or "" for each in layer.iterfind("Format")])
     tile = {"TILEMATRIX": "{z}", "TILEROW": "{y}", "TILECOL": "{x}"}
     asked = {"SERVICE": "WMTS", "REQUEST": "GetTile", "VERSION": "1.0.0", "FORMAT": image_format}
-    return _for_host(url, address).request(address, **dropped | asked | own | tile)
+    return _for_host(url, address).request(**dropped | asked | own | tile)
 
 
 def _for_host(url: ServiceUrl, address: str) -> ServiceUrl:
-    """The user's token goes only to the host that it was given for, and not twice."""
-    is_same = urlsplit(address).netloc == urlsplit(url.base).netloc.rpartition("@")[2] or address == url.base
+    """The user's token or login goes only to the host that it was given for, and not twice."""
+    given, stated = urlsplit(url.base), urlsplit(address)
+    is_same = stated.netloc in (given.netloc, given.netloc.rpartition("@")[2])
+    if is_same and stated.scheme in (given.scheme, "https"):  # a password must not lose its encryption
+        address = address.replace(stated.netloc, given.netloc, 1)
     missing = [pair for pair in url.parameters if f"{pair[0]}={pair[1]}" not in unquote(address)]
     return ServiceUrl(address, tuple(missing) if is_same else ())
 

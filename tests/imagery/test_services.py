@@ -14,6 +14,7 @@ from mapgen.imagery import services
 from mapgen.imagery.mosaic import open_mosaic
 from mapgen.sources.arcgis_catalogue import parse_day
 from mapgen.sources.service_urls import service_kind
+from mapgen.sources.services import describe_service
 from tests.support.imagery_services import PATHS, ImageryServer, Raster, arcgis_error, encode, wms_error
 from tests.support.loopback import SIGN_IN_PAGE
 from tests.support.rasters import NORTH, WEST, scene, window_at, write_raster
@@ -272,6 +273,22 @@ def test_a_token_is_not_sent_to_the_host_that_capabilities_name(server, open_ser
         server.about = {"tile_host": other.url}
         assert error_of(open_service("rest wmts", "token=SECRET")) < 1.2
     assert "SECRET" not in repr(other.requests)
+
+
+def test_a_login_goes_with_the_tiles_that_capabilities_name_on_its_host(server, ortho, tmp_path):
+    address = server.address("rest wmts").replace("://", "://me:SECRET@")
+    area, settings = INNER.outline(), server.settings(tmp_path)
+    assert "//me:SECRET@" in describe_service(address, area, settings).tiles[0].template
+    with ImageryServer({1: ortho}) as other:
+        server.about = {"tile_host": other.url}
+        assert "SECRET" not in describe_service(address, area, settings).tiles[0].template
+
+
+def test_a_layer_that_stored_tiles_cannot_show_alone_is_warned_of(open_service, caplog):
+    open_service("cached map")
+    assert "layer is ignored" not in caplog.text
+    open_service("cached map", "layers=show:1")
+    assert "layer is ignored" in caplog.text
 
 
 def test_a_layer_must_be_chosen_among_several(server, open_service):
