@@ -39,7 +39,21 @@ def open_flights(recipe: Recipe) -> Flights:
     earlier, later = ([d for i in m.images if (d := known_day(i.id, str(i.date)))] for m in (before, after))
     if earlier and later and min(earlier)[: len(max(later))] > max(later)[: len(min(earlier))]:
         log.warning("--before seems to be the later flight. If it is, `new` and `gone` are swapped.")
+    _warn_of_shared_images(before, after)
     return Flights(before, after)
+
+
+def _warn_of_shared_images(before: Mosaic, after: Mosaic) -> None:
+    """As when one folder holds both years, or one service is given twice. Nothing would seem to change."""
+    earlier = {(image.uri, image.version) for image in before.images}
+    for image in after.images:
+        if (image.uri, image.version) in earlier:
+            log.warning(
+                "%s is in both flights. Where it is compared with itself, no change can be found. "
+                "Give each flight its own imagery.",
+                image.uri,
+            )
+            return
 
 
 def local_flights(record: ChangeRun) -> tuple[Mosaic | None, Mosaic | None]:

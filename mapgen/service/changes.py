@@ -8,6 +8,7 @@ from mapgen.errors import MapgenError
 from mapgen.imagery.mosaic import Mosaic
 from mapgen.pipeline.flights import local_flights, open_flights
 from mapgen.report.changes import flight_name
+from mapgen.sources.service_urls import service_kind
 from mapgen.store.changes import ChangeRun
 
 log = logging.getLogger(__name__)
@@ -25,6 +26,9 @@ def open_served_flights(record: ChangeRun, recipe: Recipe) -> ServedFlights:
     """Those of the recipe, or else the run's own. The changes are served without them too."""
     names = flight_name(record.before, "Before"), flight_name(record.map.images, "After")
     if recipe.before or recipe.after or recipe.years:
+        needs_area = recipe.years or any(map(service_kind, (*recipe.before, *recipe.after)))
+        if needs_area and not (recipe.bbox or recipe.area or recipe.place):
+            recipe = recipe.model_copy(update={"bbox": record.map.bounds})
         flights = open_flights(recipe)
         return ServedFlights(*names, flights.before, flights.after)
     if years := record.settings.get("years"):

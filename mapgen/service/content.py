@@ -92,14 +92,15 @@ class ContentLoader:
 
     def _open(self, earlier: Content | None) -> Content:
         folder, recipe, started_ns = self._folder, self._recipe, time.time_ns()
-        imagery = (
-            open_imagery(recipe) if recipe.imagery or recipe.bbox or recipe.area or recipe.place else None
-        )
+        is_changes = folder is not None and holds_changes(folder)
+        # With changes, an area is that of their flights, and does not ask for the newest NAIP.
+        streams = not is_changes and (recipe.bbox or recipe.area or recipe.place)
+        imagery = open_imagery(recipe) if recipe.imagery or streams else None
         model = earlier.model if earlier else None
         source: MapSource | None = None
         files: list[Path] = []
         flights = None
-        if folder is not None and holds_changes(folder):
+        if folder is not None and is_changes:
             record = read_change_run(folder)
             source, flights = FinishedMap(folder, record.map), open_served_flights(record, recipe)
             imagery = imagery if recipe.imagery else flights.after

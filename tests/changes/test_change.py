@@ -13,10 +13,13 @@ import mapgen
 from mapgen.config.loading import load_recipe
 from mapgen.config.recipe import Recipe
 from mapgen.errors import InputError
+from mapgen.pipeline.flights import open_flights
 from mapgen.service.changes import open_served_flights
+from mapgen.service.content import ContentLoader
 from mapgen.store.changes import read_change_run
 from tests.support import flights, scenes
 from tests.support.flights import read_changes, write_flight
+from tests.support.imagery_services import ImageryServer, Raster
 from tests.support.naip import serve_naip
 
 ALL = {"new building", "gone building", "enlarged building", "new road"}
@@ -69,6 +72,34 @@ def test_two_years_of_a_catalogue_give_the_changes_of_their_files(flown, tmp_pat
     assert changes.keys() == ALL
     assert {(c["before_date"], c["after_date"]) for c in changes.values()} == {("2018-07-01", "2022-06-15")}
     assert [image.id for image in (*served.before.images, *served.after.images)] == ["a", "b"]
+
+
+@pytest.mark.parametrize("names_area", [False, True])
+def test_the_viewer_shows_the_services_of_its_recipe_and_asks_no_catalogue(flown, tmp_path, names_area):
+    box = read_change_run(flown.out).map.bounds if names_area else None
+    with ImageryServer({1: Raster(flown.before, "2018-07-01")}, max_px=256) as server:
+        both = {"before": [server.address("image")], "after": [str(flown.after)]}
+        recipe = Recipe(**both, bbox=box, model=flown.model, sources=server.settings(tmp_path))
+        loader = ContentLoader(flown.out, recipe, min_zoom=15, cache_bytes=0)
+        loader.close()
+    assert [image.id for image in loader.latest.before.images] == ["conus_2018-07-01"]
+    assert [image.id for image in loader.latest.imagery.images] == ["b"]
+
+
+def test_an_image_that_is_in_both_flights_is_warned_of(flown, tmp_path, caplog):
+    def warns(before, after, **settings):
+        caplog.clear()
+        open_flights(Recipe(before=before, after=after, model=flown.model, **settings)).close()
+        return "compared with itself" in caplog.text
+
+    earlier, later = str(flown.before), str(flown.after)
+    assert not warns([earlier], [later])
+    assert warns([earlier, later], [later])
+    with ImageryServer({1: Raster(flown.after)}, max_px=256, layers=["old", "new"]) as server:
+        where = {"bbox": server.bounds, "sources": server.settings(tmp_path)}
+        old, new = ([server.address("wms", f"layers={layer}")] for layer in server.layers)
+        assert not warns(old, new, **where)
+        assert warns(new, new, **where)
 
 
 def test_only_ground_of_both_flights_counts(flown, tmp_path):
