@@ -3,22 +3,19 @@
 A writer takes the path that the user named, in an empty folder, and may put several files beside it.
 """
 
-import json
 import zipfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
 import pyarrow as pa
-import pyogrio
-import shapely
-from pyarrow import parquet
 
 from mapgen.errors import OutputError
 from mapgen.formats.layer import ExportLayer
 from mapgen.formats.projection import Projection
 from mapgen.store.schema import GEOPACKAGE_OPTIONS
 from mapgen.writers import geojson
+from mapgen.writers.arrow_streams import stream_to_gdal, stream_to_geoparquet
 
 Layers = Sequence[ExportLayer]
 
@@ -26,7 +23,6 @@ Layers = Sequence[ExportLayer]
 _SHORT_NAMES = {"review_outdated": "outdated"}
 # Its text has a fixed width. These leave room to type in an empty field, and GDAL widens them as needed.
 _TEXT_BYTES, _NAME_BYTES = 24, 80
-_CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def file_of_layer(path: Path, layer_name: str) -> Path:
@@ -77,23 +73,15 @@ def write_geojson(path: Path, layers: Layers, _: Projection) -> None:
 
 
 def write_geoparquet(path: Path, layers: Layers, projection: Projection) -> None:
-    """GeoParquet 1.1, with the box column that lets a reader skip row groups."""
-    box = pa.field("bbox", pa.struct([(corner, pa.float64()) for corner in _CORNERS]))
     for layer in layers:
-        column = {
-            "encoding": "WKB",
-            "geometry_types": [layer.geometry_type],
-            "crs": projection.crs.to_json_dict(),
-            "covering": {"bbox": {corner: ["bbox", corner] for corner in _CORNERS}},
-        }
-        about = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
-        credit = {"attribution": layer.attribution} if layer.attribution else {}
-        schema = layer.schema(projection).append(box).with_metadata({"geo": json.dumps(about), **credit})
-        with parquet.ParquetWriter(file_of_layer(path, layer.name), schema, compression="zstd") as file:
-            for batch in layer.batches(projection):
-                bounds = shapely.bounds(shapely.from_wkb(batch["geometry"].to_numpy(zero_copy_only=False)))
-                boxes = pa.StructArray.from_arrays(list(bounds.T), _CORNERS)
-                file.write_batch(batch.append_column(box, boxes))
+        stream_to_geoparquet(
+            file_of_layer(path, layer.name),
+            layer.schema(projection),
+            layer.batches(projection),
+            geometry_type=layer.geometry_type,
+            attribution=layer.attribution,
+            projjson=projection.crs.to_json_dict(),
+        )
 
 
 def write_with_gdal(
@@ -108,21 +96,13 @@ def write_with_gdal(
 ) -> None:
     """`dataset` and `options` are the driver's creation options, for the file and for the layer."""
     schema = pa.schema(map(adapt, layer.schema(projection)))
-    interruptions: list[BaseException] = []
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        try:
-            yield from (pa.record_batch(b.columns, schema=schema) for b in layer.batches(projection))
-        except (Exception, KeyboardInterrupt) as error:  # noqa: BLE001  (it cannot cross GDAL)
-            interruptions.append(error)
-
     try:
-        pyogrio.write_arrow(
-            pa.RecordBatchReader.from_batches(schema, batches()),
+        stream_to_gdal(
             path,
+            schema,
+            (pa.record_batch(batch.columns, schema=schema) for batch in layer.batches(projection)),
             layer=layer.name,
             driver=driver,
-            geometry_name="geometry",
             geometry_type=layer.geometry_type,
             crs=projection.crs.to_wkt(),
             dataset_options=dataset,
@@ -133,8 +113,6 @@ def write_with_gdal(
             f"Cannot write the {layer.name} as {driver}: {str(error).rstrip('.')}. "
             "Check the free space, or give another format."
         ) from error
-    if interruptions:
-        raise interruptions[0]
 
 
 def _write_shapefile(path: Path, layer: ExportLayer, projection: Projection) -> None:

@@ -12,9 +12,9 @@ from mapgen.formats.projection import Projection
 from mapgen.geo import Feature, Kind
 from mapgen.geo.feature import GEOMETRY_TYPES, GeometryType
 from mapgen.store.schema import PLURAL, Fields
+from mapgen.writers.arrow_streams import ARROW_TYPES
 from mapgen.writers.geojson import normalised_batches
 
-_ARROW_TYPES = {str: pa.string(), float: pa.float64(), int: pa.int32(), bool: pa.bool_()}
 _MEASURES: dict[Kind, tuple[str, ...]] = {"building": ("area_{}2",), "road": ("length_{}", "width_{}")}
 
 
@@ -35,7 +35,7 @@ class ExportLayer:
 
     def schema(self, projection: Projection) -> pa.Schema:
         """The layer's fields, its measures in the projection's unit, and the geometry as WKB."""
-        fields = [(name, _ARROW_TYPES[kind]) for name, kind in self.fields.items()]
+        fields = [(name, ARROW_TYPES[kind]) for name, kind in self.fields.items()]
         if projection.unit:
             fields += [(name.format(projection.unit), pa.float64()) for name in _MEASURES[self.kind]]
         return pa.schema([*fields, ("geometry", pa.binary())])
