@@ -4,11 +4,12 @@ The tuning lasts for the life of the process, so only the command line, the serv
 """
 
 import ctypes
+import os
 import platform
 from functools import cache
 
 # The numbers of glibc's settings, from malloc.h.
-_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD = -1, -2, -3
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -2, -3, -8
 _MIB = 2**20
 
 
@@ -26,6 +27,9 @@ def keep_freed_memory() -> None:
     library.mallopt(_TRIM_THRESHOLD, 256 * _MIB)
     # A thread's heaps are 64 MiB each, and an empty one is kept only if the padding is as large.
     library.mallopt(_TOP_PAD, 64 * _MIB)
+    # Threads that share an arena fill each other's gaps. One for all would be contended on many cores.
+    if "MALLOC_ARENA_MAX" not in os.environ:
+        library.mallopt(_ARENA_MAX, max(1, len(os.sched_getaffinity(0)) // 2))
 
 
 def release_freed_memory() -> None:

@@ -18,6 +18,7 @@ from mapgen.imagery.mosaic import Mosaic
 from mapgen.inference.features import Origin
 from mapgen.inference.mapper import StageClock
 from mapgen.inference.results import CellResult
+from mapgen.memory import release_freed_memory
 from mapgen.stitch.blocks import Seams, block_side_px, by_block, reading_order
 from mapgen.stitch.leftovers import Leftover
 from mapgen.stitch.regions import Stitcher, windows_of
@@ -47,6 +48,7 @@ class _BlockTask:
     def __call__(self) -> _Outcome:
         clock = StageClock()
         with clock.stage("stitching"):
+            release_freed_memory()  # the gaps that mapping and the last block left
             windows = windows_of(self.region, map(CellResult.decode, self.cells))
             features, leftover = self.stitcher.block(self.region, windows, self.origins)
             coverage = [patch for window in windows for patch in window.coverage]
