@@ -1,9 +1,10 @@
 """A model's scores on the test sets, by the independent scorer, with default settings.
 
-python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model large|DIR] [--sets NAME...]
+python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model large|DIR] [--sets NAME...] [--exact]
 
 The scores also go into `accuracy.json` beside the model's weights, from which the report of each map takes
 them. Scores of other weights are dropped from that file. Its `faults` stay as they are.
+`--exact` maps in float32 and skips no ground, to show what those shortcuts cost, and leaves the file alone.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import mapgen
 from benchmarks.refinement import Figures, score
+from mapgen.config.mapping import MappingSettings
 from mapgen.model.folder import Model, load_model
 from mapgen.store.accuracy import Accuracy, GroundScores, read_accuracy
 
@@ -47,9 +49,12 @@ def record(model: Model, ground: str, figures: Figures) -> None:
     accuracy.write(model.folder)
 
 
-def score_set(name: str, model: str | Path | None, *, data: Path, scorer: Path, work: Path) -> Figures:
+def score_set(
+    name: str, model: str | Path | None, *, data: Path, scorer: Path, work: Path, exact: bool = False
+) -> Figures:
     imagery, out, (_, labels) = data / name, work / name, SETS[name]
-    mapgen.predict(imagery, model=model, out=out)
+    mapping = MappingSettings(precision="float32", skip_empty=False) if exact else MappingSettings()
+    mapgen.predict(imagery, model=model, out=out, recipe=mapgen.Recipe(mapping=mapping))
     extras = {
         "--masks": imagery.with_name(f"{imagery.name}_masks"),
         "--ignore": imagery.with_name("unsure.geojson"),
@@ -65,11 +70,14 @@ def main() -> None:
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--model", help="by default the default one")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
+    parser.add_argument("--exact", action="store_true")
     options = parser.parse_args()
     model = load_model(options.model)
     for name in options.sets:
-        figures = score_set(name, options.model, data=options.data, scorer=options.scorer, work=options.work)
-        record(model, SETS[name][0], figures)
+        places = {"data": options.data, "scorer": options.scorer, "work": options.work}
+        figures = score_set(name, options.model, exact=options.exact, **places)
+        if not options.exact:
+            record(model, SETS[name][0], figures)
         print(json.dumps({"model": options.model or "default", "set": name, **figures}), flush=True)
 
 
