@@ -23,6 +23,8 @@ _INPUT = "pixels"
 _OPSET = 18
 # In int8 all heads share 256 levels, which are spent on this range of logits and on directions from -1 to 1.
 _MAX_LOGIT = 10.0
+# With `reduce_range`, a filter's largest weight becomes this.
+_WEIGHT_LEVELS = 64
 
 
 class _ChannelsLast(nn.Module):
@@ -70,6 +72,10 @@ def int8_graph(model: Model, examples: Iterable[NDArray[np.float32]]) -> bytes:
         values.data.view(len(gains), -1).mul_(gains[:, None])
     network.head = nn.Sequential(network.head, nn.Hardtanh(-_MAX_LOGIT, _MAX_LOGIT))  # type: ignore[assignment]
     graph = _export(_ChannelsLast(network, lambda values: values / gains[:, None, None]), fold=True)
+    for tensor in graph.graph.initializer:
+        if len(tensor.dims) == 4:
+            rounded = round_filters(onnx.numpy_helper.to_array(tensor))
+            tensor.CopyFrom(onnx.numpy_helper.from_array(rounded, tensor.name))
     onnx.helper.set_model_props(graph, {"onnx.quant.pre_process": "onnxruntime.quant"})  # it needs none
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
@@ -86,6 +92,23 @@ def int8_graph(model: Model, examples: Iterable[NDArray[np.float32]]) -> bytes:
             weight_type=quantization.QuantType.QInt8,
         )
         return target.read_bytes()
+
+
+def round_filters(weights: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Put (out, in, H, W) weights on their int8 levels, such that the errors within each kernel cancel.
+
+    Neighbouring activations are alike, so a kernel's error acts mostly through its sum. The idea is that of
+    SQuant (Guo et al., 2022). A 1 x 1 filter is taken whole, since activations are all positive.
+    """
+    groups = weights.reshape(len(weights), 1 if weights.shape[2:] == (1, 1) else weights.shape[1], -1)
+    step = np.maximum(np.abs(groups).max(axis=(1, 2), keepdims=True), 1e-12) / _WEIGHT_LEVELS
+    levels = np.rint(groups / step)
+    error = levels - groups / step
+    excess = np.rint(error.sum(axis=2, keepdims=True))
+    # Those that were rounded furthest towards the excess go the other way.
+    rank = np.argsort(np.argsort(-error * np.sign(excess), axis=2), axis=2)
+    levels -= np.sign(excess) * (rank < np.abs(excess))
+    return np.asarray((levels * step).reshape(weights.shape), np.float32)
 
 
 def screen_graph(network: ScreenNetwork) -> bytes:

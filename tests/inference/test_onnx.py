@@ -22,7 +22,7 @@ from mapgen.model.card import ModelCard
 from mapgen.model.exports import EXPORT_FILES, FLOAT32_FILE, INT8_FILE, SCREEN_FILE, Exports
 from mapgen.model.folder import load_model
 from mapgen.networks.build import build_network, to_model
-from mapgen.networks.onnx_graphs import float32_graph
+from mapgen.networks.onnx_graphs import float32_graph, round_filters
 from mapgen.training.export import export_model
 from tests.support.exports import cached, exported_model
 from tests.support.models import edited, random_model
@@ -57,6 +57,19 @@ def test_int8_keeps_the_default_models_heads():
     for head, values in wanted.items():
         # Off roofs, directions are not trained, and so are less steady.
         assert np.abs(found[head].astype(int) - values).mean() < (5 if head == "direction" else 3)
+
+
+@pytest.mark.parametrize(("side", "summed"), [(3, (2, 3)), (1, (1, 2, 3))])
+def test_rounding_errors_cancel_within_a_kernel(side, summed):
+    weights = np.random.default_rng(0).normal(size=(8, 32, side, side)).astype(np.float32)
+    weights[0] = 0
+    rounded, step = round_filters(weights), np.abs(weights[1:]).max((1, 2, 3), keepdims=True) / 64
+    assert not rounded[0].any()
+    levels, error = rounded[1:] / step, (rounded - weights)[1:] / step
+    np.testing.assert_allclose(levels, np.rint(levels), atol=1e-3)
+    np.testing.assert_allclose(np.abs(levels).max((1, 2, 3)), 64, atol=1e-3)
+    assert np.abs(error).max() < 1
+    assert np.abs(error.sum(summed)).max() < 0.501
 
 
 def test_the_folder_is_plain_onnx_and_holds_the_weights_once(model, tmp_path):
