@@ -1,9 +1,8 @@
 """The architecture search on real ground: against random search, and against longer training.
 
-python -m benchmarks.tuning DATA --scorer score.py --work DIR [--workers 2] [--parts search noise longer]
+python -m benchmarks.tuning DATA --scorer score.py --work DIR [--workers 2] [--parts search longer]
 
 search  The spline and random search, with as many trials, at half of the default model's cost.
-noise   The spline's choice and the default model's shape, tried again with other seeds.
 longer  Both choices, the default model's shape and trials of every rank, trained for longer on all patches.
         Their validation scores are ranked against the proxy's. The first three are then scored on the tests.
 
@@ -87,17 +86,6 @@ def search(options: argparse.Namespace, name: str, **sections: dict[str, Any]) -
     return record
 
 
-def measure_noise(options: argparse.Namespace, choice: Trial) -> None:
-    shape = choice.architecture.model_dump(exclude={"name", "encoder", "foundation"})
-    first, *deep = shape.pop("widths")
-    space = {key: [value] for key, value in (shape | {"first_width": first, "deep_widths": deep}).items()}
-    for seed in (1, 2):
-        tuning = {"space": space, "trials": 1, "max_cost": 0.6}
-        record = search(options, f"seed-{seed}", tuning=tuning, training={"seed": seed})
-        assert record.default_shape
-        show(seed=seed, choice=record.trials[0].score, default_shape=record.default_shape.score)
-
-
 def train_longer(options: argparse.Namespace, trial: Trial) -> Path:
     keep_freed_memory()
     torch.set_num_threads(1)
@@ -140,7 +128,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--scorer", type=Path, required=True)
     parser.add_argument("--work", type=Path, required=True)
-    parts = ("search", "noise", "longer")
+    parts = ("search", "longer")
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--trials", type=int, default=16)
@@ -154,8 +142,6 @@ def main() -> None:
             show(method=method, **trial.model_dump())
     if "longer" in options.parts:
         compare_with_longer(options, records["spline"], records["random"])
-    if "noise" in options.parts and records["spline"].best:
-        measure_noise(options, records["spline"].best)
 
 
 if __name__ == "__main__":
