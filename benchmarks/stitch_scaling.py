@@ -35,7 +35,7 @@ import rasterio
 import shapely
 
 from mapgen.batch.threads import use_one_core
-from mapgen.batch.worker import MappedCell
+from mapgen.batch.worker import CellRequest, MappedCell
 from mapgen.config.mapping import MappingSettings
 from mapgen.config.recipe import Recipe
 from mapgen.geo import Grid, Window
@@ -113,7 +113,8 @@ class Town:
 _town = cache(Town)
 
 
-def generate_cell(_job_name: str, cell: Window) -> MappedCell:
+def generate_cell(_job_name: str, request: CellRequest) -> MappedCell:
+    cell, _ = request
     return MappedCell(_town().cell(cell).encode(), None, {}, predictor="generated")
 
 
