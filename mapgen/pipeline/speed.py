@@ -23,7 +23,7 @@ from mapgen.store.files import fingerprint, write_text
 _GFLOP_PER_MEGAPIXEL = 40.0
 _VIEWS = {"fast": 1, "best": 8}
 # CPU time for reading, vectors and outputs, as a share of the default network's.
-_OTHER_WORK = 0.4
+_OTHER_WORK = 0.75
 _FLOAT32_SLOWDOWN = 2.0
 _MATRIX_SIDE = 1024
 
