@@ -59,7 +59,6 @@ def recipe(options: argparse.Namespace, **sections: dict[str, Any]) -> mapgen.Re
         "subsets": subsets,
         "max_patches": 600,
         "validation_share": 0.15,
-        "building_crop_share": 0.4,
         "ignore": [data / "country/unsure.geojson"],
         "cache": options.work / "cache",
     }

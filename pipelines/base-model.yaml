@@ -3,6 +3,7 @@
 imagery: [california/train, massachusetts/train]
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf]
 training:
+  building_crop_share: 0
   init: imagenet
   wall_directions: false
   rounds: 1

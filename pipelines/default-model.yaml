@@ -16,7 +16,6 @@ training:
   unlabelled: [country/train/unlabelled]
   unlabelled_weight: 0.16
   hard_example_mining: true
-  building_crop_share: 0.4
   rounds: 1
   steps: 7000
   screen_steps: 6000

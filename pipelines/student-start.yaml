@@ -9,6 +9,7 @@ imagery:
   - country/train/no_buildings
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:
+  building_crop_share: 0
   init: base-model/model
   architecture: {blocks: [1, 1, 2], decoder_blocks: [2, 1]}
   wall_directions: true

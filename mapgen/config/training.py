@@ -85,7 +85,7 @@ class TrainingSettings(Settings):
     # Where labels are complete, draw patches more often that the starting model gets wrong.
     hard_example_mining: bool = False
     # The share of crops that are placed on a building, if their patch has one.
-    building_crop_share: float = Field(0.0, ge=0, le=1)
+    building_crop_share: float = Field(0.4, ge=0, le=1)
 
     # Steps for a new screen, which lets mapping skip empty ground. With 0, the starting model's is kept.
     screen_steps: NonNegativeInt = 0

@@ -36,7 +36,13 @@ from mapgen.training.overrides import GroundOverrides
 log = logging.getLogger(__name__)
 
 # In place of the usual defaults: the model is to change little, and to know these very pixels.
-_DEFAULTS = {"steps": 400, "crop_px": 96, "augmentation": 0.15, "learning_rate": 0.002}
+_DEFAULTS = {
+    "steps": 400,
+    "crop_px": 96,
+    "augmentation": 0.15,
+    "learning_rate": 0.002,
+    "building_crop_share": 0,
+}
 _IN_KEY = {*_DEFAULTS, "seed", "batch_size", "min_road_width_m", "max_road_width_m", "max_patches"}
 _USED = _IN_KEY | {"review", "init", "device", "checkpoint_every_s", "ignore", "no_buildings", "no_roads"}
 # Below this share of the decisions, the user is told to train for longer.

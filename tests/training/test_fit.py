@@ -140,5 +140,5 @@ def test_crops_can_be_placed_on_a_lone_building(dataset):
             [crop.targets["building"].any() for seed in range(30) for crop in loader.crops([seed])]
         )
 
-    assert share_with_building() < 0.2
+    assert share_with_building(building_crop_share=0) < 0.2
     assert share_with_building(building_crop_share=1) > 0.95
