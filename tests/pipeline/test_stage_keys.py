@@ -123,7 +123,7 @@ def job(tmp_path_factory):
                 recipe.training.model_copy(update={"feature_distillation": 0})
             )
         stage = TrainingStage(recipe, mosaic, labels, models_for[training], folder)
-        return recipe, {"labels": labels.fingerprint, "training": stage._folder}
+        return recipe, {"labels": labels.fingerprint, "training": stage.folder}
 
     recipe, first = keys({})
     assert maps_cells(recipe.bands, recipe.sources, recipe.mapping)
