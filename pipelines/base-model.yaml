@@ -3,9 +3,10 @@
 imagery: [california/train, massachusetts/train]
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf]
 training:
-  building_crop_share: 0
   init: imagenet
   wall_directions: false
+  # As the shipped weights were trained.
+  building_crop_share: 0
   rounds: 1
   steps: 9000
   learning_rate: 0.012

@@ -9,7 +9,6 @@ imagery:
   - country/train/no_buildings
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:
-  building_crop_share: 0
   init: base-model/model
   architecture: {blocks: [1, 1, 2], decoder_blocks: [2, 1]}
   wall_directions: true
@@ -17,6 +16,8 @@ training:
   distillation: 0.6
   unlabelled: [country/train/unlabelled]
   unlabelled_weight: 0.13
+  # As the shipped weights were trained.
+  building_crop_share: 0
   rounds: 1
   steps: 2000
   crop_px: 160
