@@ -79,6 +79,8 @@ class TrainingSettings(Settings):
     distillation: float = Field(0.6, ge=0, le=1)
     # The weight of a loss for predicting the features of the teacher's frozen encoder.
     feature_distillation: float = Field(0.0, ge=0, le=10)
+    # Train the low-rank updates of `architecture.adapted_blocks`. The encoder then runs at every step.
+    adapt_encoder: bool = False
     # More imagery, for the teacher to label, and its weight among the subsets.
     unlabelled: tuple[str, ...] = ()
     unlabelled_weight: PositiveFloat = 0.3
@@ -86,6 +88,8 @@ class TrainingSettings(Settings):
     hard_example_mining: bool = False
     # The share of crops that are placed on a building, if their patch has one.
     building_crop_share: float = Field(0.4, ge=0, le=1)
+    # The share of crops into which a piece of bare ground from another crop is pasted, as background.
+    pasted_ground_share: float = Field(0.0, ge=0, le=1)
 
     # Steps for a new screen, which lets mapping skip empty ground. With 0, the starting model's is kept.
     screen_steps: NonNegativeInt = 0

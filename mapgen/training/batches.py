@@ -21,7 +21,8 @@ from mapgen.networks.tensors import normalise
 from mapgen.training.arrays import ArrayFolder, Bytes, as_channels, with_fields
 from mapgen.training.augment import aligned_affine, random_affine, relight, warp
 from mapgen.training.dataset import PatchDataset, Sample, weight_name
-from mapgen.training.hints import crop_hints, no_hints
+from mapgen.training.hints import crop_hints, forget_hints, no_hints
+from mapgen.training.pasted_ground import paste_ground
 from mapgen.training.variants import orient
 
 _GPU_READERS = 8
@@ -74,7 +75,16 @@ class BatchLoader:
             for pool, chances in zip(self._dataset.pools, self._chances, strict=True)
             for index in random.choice(len(chances), pool.crops, p=chances)
         ]
-        return [(self._variant_crop if pick.variant_key else self._crop)(pick, random) for pick in picks]
+        crops = [(self._variant_crop if pick.variant_key else self._crop)(pick, random) for pick in picks]
+        share = self._settings.pasted_ground_share
+        for crop in crops:
+            # Cached features would still show the ground as it was.
+            if share and crop.features is None and random.random() < share:
+                source = crops[random.integers(len(crops))]
+                changed = paste_ground((crop.pixels, crop.targets), (source.pixels, source.targets), random)
+                if crop.hints is not None:
+                    forget_hints(crop.hints, changed)
+        return crops
 
     def on_device(self, crops: Sequence[Crop], device: torch.device) -> Batch:
         def upload(arrays: Sequence[NDArray[Any]]) -> Tensor:

@@ -38,6 +38,11 @@ def no_hints(crop_px: int) -> NDArray[np.float32]:
     return np.zeros((crop_px // HINT_STRIDE_PX, crop_px // HINT_STRIDE_PX, FEATURE_CHANNELS), np.float32)
 
 
+def forget_hints(hints: NDArray[np.float32], changed: NDArray[np.bool_]) -> None:
+    """Make the cells unknown in which any of a crop's pixels has changed since the encoder saw it."""
+    hints[changed.reshape(len(hints), HINT_STRIDE_PX, -1, HINT_STRIDE_PX).any(axis=(1, 3))] = 0
+
+
 class HintRegressor(nn.Module):
     """Reads the deepest stage and the context of the network's last pass. It is no part of the model."""
 

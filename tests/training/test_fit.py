@@ -142,3 +142,19 @@ def test_crops_can_be_placed_on_a_lone_building(dataset):
 
     assert share_with_building(building_crop_share=0) < 0.2
     assert share_with_building(building_crop_share=1) > 0.95
+
+
+def test_pasted_ground_changes_pixels_and_no_roof(dataset):
+    dataset.pools[0].crops = 16
+    plain, pasted = (
+        BatchLoader(dataset, ModelCard(), SETTINGS.model_copy(update={"pasted_ground_share": share})).crops(
+            [0]
+        )
+        for share in (0, 1)
+    )
+    changed = [(a.pixels != b.pixels).any(axis=2) for a, b in zip(plain, pasted, strict=True)]
+    assert any(where.any() for where in changed)
+    assert all(
+        crop.targets["building"][where].max(initial=0) < 128
+        for crop, where in zip(pasted, changed, strict=True)
+    )
