@@ -30,6 +30,8 @@ class Architecture(Settings):
     decoder_blocks: tuple[ExtraDepth, ExtraDepth] = (0, 0)
     # A frozen encoder whose features join the decoder. Its weights come from its publisher.
     foundation: Literal["dinov2-small"] | None = None
+    # This many of its last blocks get low-rank updates, which are part of the model's own weights.
+    adapted_blocks: int = Field(0, ge=0, le=12)
 
     @property
     def stride_px(self) -> int:

@@ -61,7 +61,10 @@ class Model:
         return hashlib.sha256(b"".join(files.values())).hexdigest()[:16]
 
     def _own_files(self) -> dict[str, bytes]:
-        return {WEIGHTS_FILE: self.weights, CARD_FILE: self.card.model_dump_json(indent=2).encode() + b"\n"}
+        # The card's text identifies its model, as in accuracy.json, so a key that it never had must not show.
+        unused = None if self.card.architecture.adapted_blocks else {"architecture": {"adapted_blocks"}}
+        text = self.card.model_dump_json(indent=2, exclude=unused)
+        return {WEIGHTS_FILE: self.weights, CARD_FILE: text.encode() + b"\n"}
 
 
 def load_model(source: str | Path | None) -> Model:

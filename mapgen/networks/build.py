@@ -13,6 +13,7 @@ from mapgen.errors import InputError, SourceError
 from mapgen.model.card import ModelCard
 from mapgen.model.folder import Model, wrong_weights
 from mapgen.model.heads import channel_slices
+from mapgen.networks.dinov2 import Dinov2Encoder
 from mapgen.networks.unet import LeanUNet
 
 # Most ground is background.
@@ -56,6 +57,13 @@ def load_network(model: Model) -> nn.Module:
     except RuntimeError as error:
         raise wrong_weights(model.folder) from error
     return network.eval()
+
+
+def load_encoder(model: Model) -> Dinov2Encoder:
+    """The encoder of a model that has a `foundation`, as that model has adapted it."""
+    network = load_network(model)
+    assert isinstance(network, LeanUNet)
+    return Dinov2Encoder(network.encoder_updates)
 
 
 def to_model(card: ModelCard, network: nn.Module) -> Model:

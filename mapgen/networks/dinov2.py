@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mapgen.errors import SourceError
+from mapgen.networks.low_rank import LowRankUpdates
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -18,7 +19,8 @@ REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 FEATURE_VERSION = 1
 # The imagery is enlarged until one of the transformer's 14 px tokens covers this many of its pixels.
 FEATURE_STRIDE_PX = 8
-FEATURE_CHANNELS = 2 * 384
+_BLOCKS, _WIDTH = 12, 384
+FEATURE_CHANNELS = 2 * _WIDTH
 _TOKEN_PX = 14
 _LAYERS = [7, 11]
 # Attention costs the square of the tokens, so a larger picture is encoded in tiles.
@@ -41,11 +43,13 @@ _RENAMES = {
 class Dinov2Encoder(nn.Module):
     """From normalised (N, 3, H, W) pixels to (N, FEATURE_CHANNELS, H / 8, W / 8) features."""
 
-    def __init__(self) -> None:
+    def __init__(self, updates: LowRankUpdates | None = None) -> None:
         super().__init__()
         self.transformer = timm.create_model("vit_small_patch14_dinov2", dynamic_img_size=True)
         self.transformer.load_state_dict(_published_weights())
         self.eval().requires_grad_(False)
+        if updates:
+            updates.merge_into(self)
 
     def forward(self, pixels: Tensor) -> Tensor:
         rows = [torch.cat([self._encode(tile) for tile in _tiles(row, 3)], 3) for row in _tiles(pixels, 2)]
@@ -57,6 +61,20 @@ class Dinov2Encoder(nn.Module):
             enlarged, indices=_LAYERS, norm=True, intermediates_only=True
         )
         return torch.cat(layers, 1)
+
+
+def new_updates(blocks: int) -> LowRankUpdates:
+    """For every linear layer of the encoder's last blocks."""
+    sizes = {
+        "attn.qkv": (_WIDTH, 3 * _WIDTH),
+        "attn.proj": (_WIDTH, _WIDTH),
+        "mlp.fc1": (_WIDTH, 4 * _WIDTH),
+        "mlp.fc2": (4 * _WIDTH, _WIDTH),
+    }
+    last = range(_BLOCKS - blocks, _BLOCKS)
+    return LowRankUpdates(
+        {f"transformer.blocks.{block}.{layer}": size for block in last for layer, size in sizes.items()}
+    )
 
 
 def _tiles(pixels: Tensor, axis: int) -> tuple[Tensor, ...]:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from mapgen.config.architecture import Architecture
-from mapgen.networks.dinov2 import FEATURE_CHANNELS
+from mapgen.networks.dinov2 import FEATURE_CHANNELS, new_updates
 
 # The channels in which the frozen encoder's features reach the decoder.
 _ADAPTER_WIDTH = 128
@@ -86,6 +86,9 @@ class LeanUNet(nn.Module):
             for width, count in zip((wide, narrow), architecture.decoder_blocks, strict=True)
         )
         self.adapter = FoundationAdapter(wide, middle) if architecture.foundation else None
+        self.encoder_updates = (
+            new_updates(architecture.adapted_blocks) if architecture.adapted_blocks else None
+        )
 
     def forward(self, pixels: Tensor, foundation_features: Tensor | None = None) -> Tensor:
         return double(self.at_half_size(pixels, foundation_features))

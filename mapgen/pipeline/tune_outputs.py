@@ -56,7 +56,9 @@ def _keep_copy(path: Path, kind: str) -> None:
 
 
 def _recipe_text(recipe: Recipe, best: Trial) -> str:
-    training: dict[str, object] = {"architecture": best.architecture.model_dump(exclude={"foundation"})}
+    training: dict[str, object] = {
+        "architecture": best.architecture.model_dump(exclude={"foundation", "adapted_blocks"})
+    }
     # Without a screen, a cheaper network would be the slower one on open country.
     has_choice = {"screen_steps", "default_screen"} & recipe.training.model_fields_set
     if not has_choice and recipe.training.resolution_m == load_model(None).card.resolution_m:

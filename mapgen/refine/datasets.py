@@ -40,11 +40,11 @@ def unet_dataset(
         chances = {key: chance * factors.get(key, 1) for key, chance in chances.items()}
     crops = source.settings.batch_size
     phase = f"{phase} features"
-    if model.card.architecture.foundation:
-        features = FeatureCache(cache, model.card, device)
+    if model.card.architecture.foundation and not source.settings.adapt_encoder:
+        features = FeatureCache(cache, model, device)
         samples = encoded_samples(source, patches, chances, features, phase=phase, strategy=strategy)
     elif teacher and source.settings.feature_distillation:
-        features = FeatureCache(cache, teacher.card, device)
+        features = FeatureCache(cache, teacher, device)
         keys = hint_keys(source, patches, features, phase=phase, strategy=strategy)
         samples = balance(source, patches, chances)
         for sample in samples:

@@ -91,7 +91,7 @@ class ReviewLearner:
         return PatchDataset(
             pixels=self.source.pixels.folder,
             targets=targets.folder,
-            features=FeatureCache(self.cache, model.card, self.device).arrays.folder if encoded else None,
+            features=FeatureCache(self.cache, model, self.device).arrays.folder if encoded else None,
             pools=[
                 Pool(samples=decided, crops=self.settings.batch_size - elsewhere - exact),
                 Pool(samples=[own.model_copy(update={"as_mapped": True}) for own in decided], crops=exact),

@@ -50,6 +50,8 @@ def start_task(model: Model, task: TaskFactory, settings: TrainingSettings, devi
     if settings.init != "random" and isinstance(network, LeanUNet):
         # A trained first layer has little left to learn, and its gradients cost a sixth of a step.
         network.stem.requires_grad_(False)
+    if isinstance(network, LeanUNet) and network.encoder_updates:
+        network.encoder_updates.requires_grad_(settings.adapt_encoder)
     return task(network, model.card, device)
 
 

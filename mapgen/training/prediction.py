@@ -53,9 +53,7 @@ class PatchPredictor:
         self, model: Model, device: torch.device, cache: Path, *, usual: dict[Kind, float] | None = None
     ) -> None:
         self._predictor = TorchPredictor(model, device=str(device))
-        self._features = (
-            FeatureCache(cache, model.card, device) if model.card.architecture.foundation else None
-        )
+        self._features = FeatureCache(cache, model, device) if model.card.architecture.foundation else None
         self._usual = usual or dict.fromkeys(KINDS, 1.0)
 
     def predict_patch(self, pixels: Bytes, window: Window, *, turned: bool = False) -> PatchPrediction:

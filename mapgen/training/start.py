@@ -58,6 +58,15 @@ def starting_models(settings: TrainingSettings) -> StartingModels:
         raise InputError(
             "training.feature_distillation trains a lean network without a `foundation`. Remove it."
         )
+    if student.adapted_blocks and not student.foundation:
+        raise InputError(
+            "training.architecture.adapted_blocks needs a `foundation`. Remove it, or give --init large."
+        )
+    if settings.adapt_encoder and not student.adapted_blocks:
+        raise InputError(
+            "training.adapt_encoder needs a model on a `foundation`, with "
+            "training.architecture.adapted_blocks above 0. Remove it, or give --init large."
+        )
     if settings.screen_steps and (student.name != "lean" or student.foundation):
         raise InputError("training.screen_steps is for a lean network without a `foundation`. Remove it.")
     if settings.default_screen and start.card.resolution_m != load_model(None).card.resolution_m:
@@ -118,6 +127,8 @@ def _card(settings: TrainingSettings, card: ModelCard, names: set[str]) -> Model
     changes = {name: getattr(settings, name) for name in names & {"resolution_m", "halo_px"}}
     if "architecture" in names:
         given = settings.architecture.model_dump(exclude_unset=True)
+        if "foundation" in given and not given["foundation"]:
+            given.setdefault("adapted_blocks", 0)
         changes["architecture"] = card.architecture.model_copy(update=given)
     if "wall_directions" in names:
         changes["heads"] = (*REQUIRED_HEADS, DIRECTION) if settings.wall_directions else REQUIRED_HEADS

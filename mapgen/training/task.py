@@ -12,6 +12,7 @@ from mapgen.distributed.strategy import Strategy
 from mapgen.model.card import ModelCard
 from mapgen.model.heads import BUILDING, EDGE, Head
 from mapgen.networks.device import fast_dtype
+from mapgen.networks.dinov2 import Dinov2Encoder
 from mapgen.networks.tensors import run_heads
 from mapgen.networks.unet import LeanUNet
 from mapgen.training.batches import Batch
@@ -52,15 +53,27 @@ class SegmentationTask:
             assert isinstance(network, LeanUNet)
             self.networks["hints"] = HintRegressor(network)
         self.optimisers = unet_optimisers(place(self.networks, device), learning_rate)
+        self._encoder = _adapting_encoder(network, device)
 
     def step(self, batch: Batch, strategy: Strategy) -> Tensor:
         with mixed_precision(self._device):
-            outputs = run_heads(self.network, self._card, batch.pixels, batch.features)
+            features = self._encoder(batch.pixels) if self._encoder else batch.features
+            outputs = run_heads(self.network, self._card, batch.pixels, features)
         loss = segmentation_loss(outputs, batch, self._card.heads)
         if self._hint_weight:
             loss = loss + self._hint_weight * self.networks["hints"](batch.hints)
         descend(loss, self.optimisers, strategy)
         return loss.detach()
+
+
+def _adapting_encoder(network: nn.Module, device: torch.device) -> Dinov2Encoder | None:
+    """If the network's updates are being trained. Its own weights stay out of checkpoints and exchanges."""
+    updates = network.encoder_updates if isinstance(network, LeanUNet) else None
+    if updates is None or not any(weight.requires_grad for weight in updates.parameters()):
+        return None
+    encoder = Dinov2Encoder().to(device, fast_dtype(device, training=True))
+    updates.attach_to(encoder)
+    return encoder
 
 
 def place(networks: nn.ModuleDict, device: torch.device) -> nn.ModuleDict:

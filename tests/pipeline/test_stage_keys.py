@@ -63,6 +63,7 @@ OTHER_VALUES = {
     "training.device": "cpu",
     "training.cache": "elsewhere",
     "training.architecture.blocks": [1, 2, 1],
+    "training.architecture.foundation": "dinov2-small",
     "training.subsets": {"all": {"roads": "complete"}},
     "cluster.learning_rate_scale": 2,
     "cluster.workers_per_node": 2,
@@ -118,9 +119,9 @@ def job(tmp_path_factory):
         mosaic, training = open_imagery(recipe), recipe.training.model_dump_json()
         labels = open_labels(recipe, mosaic, folder)
         if training not in models_for:
-            # Hints would need the large teacher, and change no starting model.
+            # Hints and adaptation would need the large model, and change no starting model.
             models_for[training] = starting_models(
-                recipe.training.model_copy(update={"feature_distillation": 0})
+                recipe.training.model_copy(update={"feature_distillation": 0, "adapt_encoder": False})
             )
         stage = TrainingStage(recipe, mosaic, labels, models_for[training], folder)
         return recipe, {"labels": labels.fingerprint, "training": stage.folder}
@@ -139,7 +140,8 @@ def job(tmp_path_factory):
 
 @pytest.mark.parametrize(("key", "value"), [*changed_numbers(Recipe()), *OTHER_VALUES.items()], ids=str)
 def test_a_setting_runs_exactly_its_stages_again(job, key, value):
-    assert job.stages_run({key: value}) == RUN_AGAIN[max(filter(key.startswith, RUN_AGAIN), key=len)]
+    needed = {"training.architecture.foundation": "dinov2-small"} if key.endswith("adapted_blocks") else {}
+    assert job.stages_run({key: value} | needed) == RUN_AGAIN[max(filter(key.startswith, RUN_AGAIN), key=len)]
 
 
 def test_only_the_stitch_reads_the_settings_that_the_key_of_a_cell_leaves_out(job):

@@ -7,10 +7,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import mapgen
+from mapgen.config.architecture import Architecture
 from mapgen.config.training import TrainingSettings
 from mapgen.model.folder import load_model
+from mapgen.networks.build import load_encoder
 from mapgen.store.run import read_run
 
 
@@ -56,6 +59,27 @@ def test_it_is_tuned_on_cached_features_and_teaches(data, tmp_path):
     )
     assert load_model(student.model).card.architecture == load_model(None).card.architecture
     assert cached_features() == 3 + 2 + 1
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+def test_its_encoder_changes_only_if_the_recipe_adapts_it(data, tmp_path, adapt):
+    houses = chips(data, "towns/mediumresidential*.tif", 2)
+    subset = {"imagery": list(map(str, houses)), "encoded_variants": 0}
+    settings = TrainingSettings(
+        steps=2,
+        rounds=0,
+        batch_size=2,
+        learning_rate=0.001,
+        subsets={"all": subset},
+        architecture=Architecture(adapted_blocks=6),
+        adapt_encoder=adapt,
+    )
+    inputs = {"imagery": houses, "osm": data / "labels.osm.pbf"}
+    tuned = mapgen.train(mapgen.Recipe(training=settings), init="large", out=tmp_path, **inputs)
+    assert read_run(tuned.folder).training.rounds[0].iou["building"] > 0.6
+    pixels = torch.randn(1, 3, 32, 32)
+    before, after = (load_encoder(load_model(name))(pixels) for name in ("large", tuned.model))
+    assert torch.equal(before, after) != adapt
 
 
 def test_without_its_encoder_it_says_what_to_do(data, tmp_path):

@@ -15,9 +15,8 @@ from mapgen.config.mapping import Quality
 from mapgen.model.folder import Model
 from mapgen.model.heads import Head, orientation_matrix
 from mapgen.model.predictor import Prediction
-from mapgen.networks.build import load_network
+from mapgen.networks.build import load_encoder, load_network
 from mapgen.networks.device import fast_dtype, pick_device
-from mapgen.networks.dinov2 import Dinov2Encoder
 from mapgen.networks.tensors import activate, normalise, run_heads
 from mapgen.store.files import fingerprint
 
@@ -46,7 +45,7 @@ class TorchPredictor:
         self.fingerprint = fingerprint(model.fingerprint(), "torch", self.precision, quality)
         self._network = load_network(model).requires_grad_(False)
         _fold_batch_norms(self._network)
-        self._encoder = Dinov2Encoder() if self.card.architecture.foundation else None
+        self._encoder = load_encoder(model) if self.card.architecture.foundation else None
         with self._hold_device():  # the service opens a new model while the last one maps
             self._network.to(self._device, self._dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
             if self._encoder is not None:
