@@ -2,9 +2,11 @@
 
 import io
 import json
+import logging
 import tempfile
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -77,7 +79,7 @@ def int8_graph(model: Model, examples: Iterable[NDArray[np.float32]]) -> bytes:
             rounded = round_filters(onnx.numpy_helper.to_array(tensor))
             tensor.CopyFrom(onnx.numpy_helper.from_array(rounded, tensor.name))
     onnx.helper.set_model_props(graph, {"onnx.quant.pre_process": "onnxruntime.quant"})  # it needs none
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _root_logger_kept():
         source, target = Path(folder, "float32.onnx"), Path(folder, "int8.onnx")
         onnx.save(graph, source)
         quantization.quantize_static(
@@ -92,6 +94,17 @@ def int8_graph(model: Model, examples: Iterable[NDArray[np.float32]]) -> bytes:
             weight_type=quantization.QuantType.QInt8,
         )
         return target.read_bytes()
+
+
+@contextmanager
+def _root_logger_kept() -> Iterator[None]:
+    """The quantizer calls `logging.info`, which gives a bare root logger a handler that repeats our lines."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
 
 
 def round_filters(weights: NDArray[np.float32]) -> NDArray[np.float32]:

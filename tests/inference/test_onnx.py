@@ -1,4 +1,5 @@
 import json
+import logging
 import subprocess
 import sys
 from dataclasses import replace
@@ -22,7 +23,7 @@ from mapgen.model.card import ModelCard
 from mapgen.model.exports import EXPORT_FILES, FLOAT32_FILE, INT8_FILE, SCREEN_FILE, Exports
 from mapgen.model.folder import load_model
 from mapgen.networks.build import build_network, to_model
-from mapgen.networks.onnx_graphs import float32_graph, round_filters
+from mapgen.networks.onnx_graphs import float32_graph, int8_graph, round_filters
 from mapgen.training.export import export_model
 from tests.support.exports import cached, exported_model
 from tests.support.models import edited, random_model
@@ -70,6 +71,13 @@ def test_rounding_errors_cancel_within_a_kernel(side, summed):
     np.testing.assert_allclose(np.abs(levels).max((1, 2, 3)), 64, atol=1e-3)
     assert np.abs(error).max() < 1
     assert np.abs(error.sum(summed)).max() < 0.501
+
+
+def test_quantizing_gives_the_root_logger_no_handler(monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    # It logs about dead filters, which only trained weights have.
+    int8_graph(load_model(None), [np.ones((1, 32, 32, 3), np.float32)])
+    assert not logging.root.handlers
 
 
 def test_the_folder_is_plain_onnx_and_holds_the_weights_once(model, tmp_path):
