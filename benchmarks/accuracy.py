@@ -1,6 +1,6 @@
 """A model's scores on the test sets, by the independent scorer, with default settings.
 
-python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model large|DIR] [--sets NAME...] [--exact]
+python -m benchmarks.accuracy DATA --scorer score.py --work DIR [--model NAME|DIR] [--sets NAME...] [--exact]
 
 The scores also go into `accuracy.json` beside the model's weights, from which the report of each map takes
 them. Scores of other weights are dropped from that file. Its `faults` stay as they are.

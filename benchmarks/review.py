@@ -1,6 +1,6 @@
 """What `mapgen train --review` learns, with complete labels standing in for a reviewer.
 
-    python -m benchmarks.review DATA --scorer score.py --work DIR [--set NAME] [--model large|DIR]
+    python -m benchmarks.review DATA --scorer score.py --work DIR [--set NAME] [--model NAME|DIR]
 
 The images of a set that the model has not seen are dealt in turn into two halves, and each half is mapped.
 The stand-in reviews the first. It accepts a building that pairs with a true one at IoU 0.5, reshapes one

@@ -95,11 +95,14 @@ def main() -> None:
             ("desert", desert, {}),
         ):
             runs[name] = measure(sys.executable, OURS, scenes, {"mapping": mapping})
+        runs["town_small"] = measure(sys.executable, OURS, town, {"model": "small"})
     rates = {name: run["cpu_s"] / run["megapixels"] for name, run in runs.items()}
     chip = min((options.data / "california" / "train" / "mapped").glob("*.tif"))
     summary = {
         "cpu_s_per_megapixel": rates,
-        "against_peer": {name: rates["peer"] / rates[name] for name in ("town", "town_float32")},
+        "against_peer": {
+            name: rates["peer"] / rates[name] for name in ("town", "town_float32", "town_small")
+        },
         "against_town": {
             name: rates["town"] / rates[name] for name in ("farms", "farms_unscreened", "desert")
         },

@@ -1,4 +1,4 @@
-# Step 5 of making the shipped models: the default one and its screen. See models/README.md.
+# Step 7 of making the shipped models: the default one. See models/README.md.
 # In the benchmark data folder: mapgen train default-model --out default-model
 imagery:
   - california/train
@@ -9,19 +9,19 @@ imagery:
   - country/train/no_buildings
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:
-  init: student-mined/model
-  teacher: large
+  init: student-deep/model
+  teacher: large-frozen/model
   distillation: 0.6
   feature_distillation: 0.7
   unlabelled: [country/train/unlabelled]
-  unlabelled_weight: 0.16
+  unlabelled_weight: 0.2
   hard_example_mining: true
+  pasted_ground_share: 0.7
   rounds: 1
-  steps: 7000
-  screen_steps: 6000
+  steps: 6000
   crop_px: 160
   # Fine-tuning uses 0.3 of it.
-  learning_rate: 0.025
+  learning_rate: 0.02
   augmentation: 0.6
   # Of the unlabelled imagery. Each patch costs the teacher about a second.
   max_patches: 700
@@ -29,18 +29,18 @@ training:
   ignore: [country/unsure.geojson]
   cache: cache
   subsets:
-    california: {imagery: [california/train], weight: 0.29, max_patches: 704}
-    # OSM is close to complete here. Without a teacher, far more of the ground can be used.
-    massachusetts: {imagery: [massachusetts/train], buildings: complete, roads: complete, weight: 0.2,
-       max_patches: 1300, encoded_patches: 100}
-    farms: {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.2,
+    california: {imagery: [california/train], weight: 0.27, max_patches: 704}
+    # Some of these labels are newer than the imagery. Taken as complete, they would be mined as hard examples.
+    massachusetts: {imagery: [massachusetts/train], weight: 0.16, max_patches: 560}
+    farms: {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.19,
        max_patches: 900, encoded_patches: 70}
     towns: {imagery: [country/train/towns], buildings: complete, roads: complete, weight: 0.1}
     empty: {imagery: [country/train/empty], buildings: complete, roads: complete, weight: 0.08,
        encoded_patches: 400}
-    desert: {imagery: [country/train/no_buildings/desert*], buildings: complete, roads: unknown, weight: 0.015,
+    desert: {imagery: [country/train/no_buildings/desert*], buildings: complete, roads: unknown, weight: 0.01,
        max_patches: 30}
-    no_buildings: {imagery: [country/train/no_buildings], buildings: complete, roads: unknown, weight: 0.075,
-       max_patches: 400}
+    cropland: {imagery: [country/train/no_buildings/iowa*], buildings: complete, roads: unknown, weight: 0.015,
+       max_patches: 150}
+    paved: {imagery: [country/train/no_buildings], buildings: complete, roads: unknown, weight: 0.06}
 refine:
   cyclegan: false

@@ -1,4 +1,4 @@
-# Step 2 of making the shipped models: the large one. See models/README.md.
+# Step 8 of making the shipped models: the large one, with its encoder adapted. See models/README.md.
 # In the benchmark data folder: mapgen train large-model --out large-model
 imagery:
   - california/train
@@ -9,38 +9,28 @@ imagery:
   - country/train/no_buildings
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:
-  init: base-model/model
-  architecture: {foundation: dinov2-small}
-  wall_directions: true
-  # The base model only moves OSM's labels onto the roofs, and fills their gaps.
-  teacher: base-model/model
+  init: large-frozen/model
+  architecture: {adapted_blocks: 6}
+  adapt_encoder: true
+  # The model as it was only moves OSM's labels onto the roofs, and fills their gaps.
+  teacher: large-frozen/model
   distillation: 0
   rounds: 1
-  steps: 5000
-  learning_rate: 0.01
+  steps: 2400
+  learning_rate: 0.006
   augmentation: 0.6
   validation_share: 0.08
   ignore: [country/unsure.geojson]
   cache: cache
   subsets:
-    california:
-      {imagery: [california/train], weight: 0.29, encoded_patches: 650, encoded_variants: 160}
-    massachusetts:
-      {imagery: [massachusetts/train], weight: 0.15, max_patches: 195, encoded_patches: 180, encoded_variants: 40}
-    farms:
-      {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.25, max_patches: 900,
-       encoded_patches: 150, encoded_variants: 300}
-    towns:
-      {imagery: [country/train/towns], buildings: complete, roads: complete, weight: 0.13,
-       encoded_patches: 162, encoded_variants: 648}
-    empty:
-      {imagery: [country/train/empty], buildings: complete, roads: complete, weight: 0.09,
-       encoded_patches: 387, encoded_variants: 387}
-    desert:
-      {imagery: [country/train/no_buildings/desert*], buildings: complete, roads: unknown, weight: 0.015,
-       max_patches: 30, encoded_patches: 28, encoded_variants: 0}
-    no_buildings:
-      {imagery: [country/train/no_buildings], buildings: complete, roads: unknown, weight: 0.075,
-       max_patches: 400, encoded_patches: 280, encoded_variants: 0}
+    california: {imagery: [california/train], weight: 0.32, max_patches: 704}
+    massachusetts: {imagery: [massachusetts/train], weight: 0.18, max_patches: 560}
+    farms: {imagery: [country/train/farms], buildings: complete, roads: complete, weight: 0.2, max_patches: 900}
+    towns: {imagery: [country/train/towns], buildings: complete, roads: complete, weight: 0.17}
+    empty: {imagery: [country/train/empty], buildings: complete, roads: complete, weight: 0.06}
+    desert: {imagery: [country/train/no_buildings/desert*], buildings: complete, roads: unknown, weight: 0.01,
+       max_patches: 30}
+    no_buildings: {imagery: [country/train/no_buildings], buildings: complete, roads: unknown, weight: 0.06,
+       max_patches: 400}
 refine:
   cyclegan: false

@@ -10,7 +10,7 @@ imagery:
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:
   init: student-start/model
-  teacher: large
+  teacher: large-frozen/model
   distillation: 0.6
   unlabelled: [country/train/unlabelled]
   unlabelled_weight: 0.13

@@ -1,4 +1,4 @@
-# Step 3 of making the shipped models: the base model, deepened, learns from the large one. See models/README.md.
+# Step 3 of making the shipped models: the base model, deepened, learns from the teacher. See models/README.md.
 # In the benchmark data folder: mapgen train student-start --out student-start
 imagery:
   - california/train
@@ -12,7 +12,7 @@ training:
   init: base-model/model
   architecture: {blocks: [1, 1, 2], decoder_blocks: [2, 1]}
   wall_directions: true
-  teacher: large
+  teacher: large-frozen/model
   distillation: 0.6
   unlabelled: [country/train/unlabelled]
   unlabelled_weight: 0.13

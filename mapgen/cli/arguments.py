@@ -19,8 +19,8 @@ Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Model = Annotated[
     Path | None,
     Option(
-        metavar="large|DIR",
-        help="`large`, which is better and far slower, or a model folder.",
+        metavar="small|large|DIR",
+        help="`small`, which is faster; `large`, which is better and far slower; or a model folder.",
         show_default="the default model",
     ),
 ]
@@ -76,7 +76,7 @@ Init = Annotated[
     str | None,
     Option(
         metavar="START",
-        help="imagenet, random, large or a model folder.",
+        help="imagenet, random, small, large or a model folder.",
         show_default="the default model",
         rich_help_panel=_TRAINING,
     ),

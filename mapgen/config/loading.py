@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from mapgen.config.base import PATH_REMEDY, Table, Typed, merged
 from mapgen.config.recipe import Recipe
-from mapgen.config.training import FRESH_STARTS, LARGE_MODEL
+from mapgen.config.training import FRESH_STARTS, SHIPPED_MODELS
 from mapgen.config.yaml_file import MAX_RECIPE_BYTES, parse_yaml
 from mapgen.errors import InputError
 
@@ -162,7 +162,7 @@ def _resolved(text: str, key: str, folder: Path | None) -> str:
     text = os.path.expanduser(text)  # noqa: PTH111  (Path would rewrite a glob or a layer's name)
     if folder is None or PureWindowsPath(text).drive:
         return text
-    if key in _MODEL_KEYS and text == LARGE_MODEL and not (folder / text).exists():
+    if key in _MODEL_KEYS and text in SHIPPED_MODELS and not (folder / text).exists():
         return text
     if key.endswith(_PATTERN_KEYS) and re.search(r"[*?[]", text) and not (folder / text).exists():
         folder = Path(glob.escape(str(folder)))  # only what was typed is a pattern

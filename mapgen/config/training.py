@@ -14,8 +14,8 @@ StrategyName = Literal[
 ]
 
 FRESH_STARTS = ("imagenet", "random")
-# Names the shipped large model, wherever a model folder goes.
-LARGE_MODEL = "large"
+# The shipped models besides the default one. Their names go wherever a model folder does.
+SHIPPED_MODELS = ("small", "large")
 
 # `partial` labels have gaps and offsets, as OSM's do, and are repaired. `complete` ones are taken as they
 # are, and all other ground is background. `unknown` ground teaches nothing, unless a teacher labels it.
@@ -47,7 +47,7 @@ class TrainingSettings(Settings):
     rounds: int = Field(2, ge=0, le=50)
     steps: PositiveInt = 2400
     seed: NonNegativeInt = 0
-    # "imagenet", "random", "large" or a model folder. None is the default model.
+    # "imagenet", "random", a shipped model or a model folder. None is the default model.
     init: str | None = None
     strategy: StrategyName | None = None
     workers: PositiveInt | None = None
@@ -72,7 +72,7 @@ class TrainingSettings(Settings):
     # The folder of a reviewed map. Its decisions are learned in place of labels.
     review: Path | None = None
 
-    # "large" or a model folder. It corrects the labels in every round, and labels unknown ground.
+    # A shipped model or a model folder. It corrects the labels in every round, and labels unknown ground.
     teacher: str | None = None
     # The share of the teacher's probabilities in the targets on partly labelled ground.
     # With 0, the teacher only corrects.

@@ -30,7 +30,7 @@ class SearchSpace(Settings):
         (1, 1, 1),
         (1, 1, 2),
         (1, 2, 2),
-        (2, 2, 3),
+        (2, 2, 4),
     )
     dilations: Annotated[tuple[Dilations, ...], _SOME] = ((2,), (2, 3), (2, 3, 4), (2, 3, 4, 5))
     decoder_widths: Annotated[tuple[tuple[Width, Width, Width], ...], _SOME] = (

@@ -12,7 +12,7 @@ import numpy as np
 import safetensors
 from pydantic import ValidationError
 
-from mapgen.config.training import LARGE_MODEL
+from mapgen.config.training import SHIPPED_MODELS
 from mapgen.errors import InputError
 from mapgen.model.card import FORMAT_VERSION, ModelCard
 from mapgen.model.exports import EXPORT_FILES, Exports, read_exports
@@ -68,7 +68,7 @@ class Model:
 
 
 def load_model(source: str | Path | None) -> Model:
-    """Open a model folder, an output folder that holds one, `large`, or with None the default model."""
+    """Open a model folder, an output folder that holds one, `small`, `large`, or with None the default."""
     folder = _folder_of(source)
     card = _read_card(folder / CARD_FILE)
     try:
@@ -98,11 +98,11 @@ def _folder_of(source: str | Path | None) -> Path:
     shipped = Path(str(resources.files("mapgen.models")))
     if source is None:
         return shipped
-    # A user's own folder of that name comes before the shipped large model.
+    # A user's own folder of that name comes before a shipped model.
     for folder in (Path(source), Path(source, "model")):
         if (folder / CARD_FILE).is_file():
             return folder
-    return shipped / LARGE_MODEL if str(source) == LARGE_MODEL else Path(source)
+    return shipped / source if str(source) in SHIPPED_MODELS else Path(source)
 
 
 def _from_format_1(card: ModelCard, weight_names: list[str]) -> ModelCard:

@@ -92,7 +92,7 @@ def load_model(
     device: str | None = None,
     quality: Quality | None = None,
 ) -> LoadedModel:
-    """Load a model folder, `large`, or by default the shipped model, for any number of `predict` calls."""
+    """Load a model folder, `small`, `large` or the default model, for any number of `predict` calls."""
     return LoadedModel(
         load_recipe(recipe, {"model": model, "mapping.device": device, "mapping.quality": quality})
     )

@@ -20,10 +20,10 @@ from mapgen.model.folder import load_model
 from mapgen.store.files import fingerprint, write_text
 
 # The default network in int8 takes, for a megapixel, as long as this much float32 matrix multiplication.
-_GFLOP_PER_MEGAPIXEL = 40.0
+_GFLOP_PER_MEGAPIXEL = 70.0
 _VIEWS = {"fast": 1, "best": 8}
 # CPU time for reading, vectors and outputs, as a share of the default network's.
-_OTHER_WORK = 0.75
+_OTHER_WORK = 0.45
 _FLOAT32_SLOWDOWN = 2.0
 _MATRIX_SIDE = 1024
 

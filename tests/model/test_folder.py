@@ -71,6 +71,13 @@ def test_a_folder_without_a_model_is_named(tmp_path):
         load_model(tmp_path)
 
 
+def test_small_names_a_lighter_model_that_maps_without_torch(tmp_path):
+    (tmp_path / "job.yaml").write_text("model: small", encoding="utf-8")
+    small, default = load_model(load_recipe(tmp_path / "job.yaml", {}).model), load_model(None)
+    assert len(small.weights) < 0.6 * len(default.weights)
+    assert small.exports.graphs.keys() == default.exports.graphs.keys()
+
+
 def test_large_names_the_shipped_model_unless_a_folder_has_that_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("recipes").mkdir()

@@ -92,7 +92,7 @@ def test_scores_are_never_shown_for_another_model(tmp_path, measured, change):
     assert "sheds" not in opening_of(out)
 
 
-@pytest.mark.parametrize("name", ["models", "models/large"])
+@pytest.mark.parametrize("name", ["models", "models/small", "models/large"])
 def test_a_shipped_model_has_its_own_accuracy(name):
     model = load_model(Path(__file__).parents[2] / name)
     accuracy = read_accuracy(model.folder, model=model.fingerprint())

@@ -32,6 +32,8 @@ def test_the_wheel_is_whole_and_a_git_url_installs_the_same(source, site, tmp_pa
     assert files_of(site).keys() >= files_of(source).keys() | {
         "models/weights.safetensors",
         "models/model.onnx",
+        "models/small/model.int8.onnx",
+        "models/large/weights.safetensors",
         "pipelines/county.yaml",
     }
 

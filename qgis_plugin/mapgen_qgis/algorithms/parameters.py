@@ -57,7 +57,7 @@ def output_folder() -> QgsProcessingParameterDefinition:
 
 
 def model() -> QgsProcessingParameterDefinition:
-    return QgsProcessingParameterFile("MODEL", "Model folder, or “large”", _FOLDER, optional=True)
+    return QgsProcessingParameterFile("MODEL", "Model folder, “small” or “large”", _FOLDER, optional=True)
 
 
 def quality() -> QgsProcessingParameterDefinition:
