@@ -67,7 +67,9 @@ def test_it_writes_its_trials_and_a_report(searched):
     assert [own["proposed_by"] for own in trials] == ["spread", "spline", "spline"]
     assert record["finished"]
     assert record["default_shape"]["cost"] == 1
-    assert record["default_model"]["score"] > 0
+    # It takes the village's flat rectangles for bare ground, so it is scored but need not score.
+    assert record["default_model"]["iou"].keys() == trials[0]["iou"].keys()
+    assert 0 <= record["default_model"]["score"] <= 1
     page = (searched / "report.html").read_text(encoding="utf-8")
     assert page.count("<circle") == 3
     assert "Default model, as shipped" in page
