@@ -84,7 +84,7 @@ class TrainingSettings(Settings):
     # More imagery, for the teacher to label, and its weight among the subsets.
     unlabelled: tuple[str, ...] = ()
     unlabelled_weight: PositiveFloat = 0.3
-    # Where labels are complete, draw patches more often that the starting model gets wrong.
+    # Where labels are complete or a teacher's, draw patches more often that the starting model gets wrong.
     hard_example_mining: bool = False
     # The share of crops that are placed on a building, if their patch has one.
     building_crop_share: float = Field(0.4, ge=0, le=1)

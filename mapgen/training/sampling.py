@@ -118,11 +118,14 @@ def hardness(
     phase: str,
     strategy: Strategy,
 ) -> dict[str, float]:
-    """A factor on the chance of each patch with complete labels, by the share that a model gets wrong."""
+    """A factor on the chance of each patch, by the share that a model gets wrong.
+
+    Only complete labels and a teacher can tell. The gaps in partial labels would look like mistakes.
+    """
     patches = [
         patch
         for patch in source.patches
-        if not patch.validation and any(source.completeness(patch, kind) == "complete" for kind in KINDS)
+        if not patch.validation and any(source.completeness(patch, kind) != "partial" for kind in KINDS)
     ]
 
     def measure(patch: Patch) -> None:

@@ -8,6 +8,7 @@ import shapely
 from mapgen.config.training import Subset
 from mapgen.distributed.strategy import Strategy
 from mapgen.errors import InputError
+from mapgen.model.card import Thresholds
 from mapgen.model.folder import load_model
 from mapgen.refine.datasets import unet_dataset
 from mapgen.refine.labelling import LabellingPlan, ScoredModel
@@ -114,6 +115,19 @@ def test_mining_draws_false_alarms_more_often(label, corrector, tmp_path):
     found = chances(label(subsets=subsets, hard_example_mining=True), corrector.model, tmp_path)
     by_name = {patch.image.id[:5]: chance for patch, chance in found}
     assert by_name["boats"] > 2 * by_name["water"]
+
+
+def test_mining_draws_what_only_the_teacher_finds_more_often(label, corrector, tmp_path):
+    for number, (name, houses) in enumerate({"barns": HOUSES, "field": []}.items(), 1):
+        write_village(tmp_path / "more" / f"{name}.tif", houses=houses, west=WEST + 6000 * number)
+    blind = corrector.model.with_card(thresholds=Thresholds(building=1))
+
+    def odds(**training):
+        labelling = label(distillation=0.5, unlabelled=[str(tmp_path / "more")], **training)
+        by_name = {patch.image.id[:5]: chance for patch, chance in chances(labelling, blind, tmp_path)}
+        return by_name["barns"] / by_name["field"]
+
+    assert odds(hard_example_mining=True) > 2 * odds()
 
 
 def test_a_subset_outside_the_imagery_is_refused(label, tmp_path):
