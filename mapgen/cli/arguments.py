@@ -5,10 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 _WHERE, _TRAINING, _MAPPING = "Where", "Training", "Mapping"
 _RECIPE_HELP = "A YAML recipe, or the name of a shipped one. Flags override it."
+
+
+def _only_once(files: list[str] | None) -> list[str] | None:
+    if files and len(files) > 1:
+        raise BadParameter(f"It takes one file, and was given {len(files)}. Run the command once for each.")
+    return files
+
 
 RecipeArgument = Annotated[str | None, Argument(help=_RECIPE_HELP, show_default=False)]
 RecipeOption = Annotated[str | None, Option(metavar="FILE", help=_RECIPE_HELP)]
@@ -24,7 +31,10 @@ Model = Annotated[
         show_default="the default model",
     ),
 ]
-Reference = Annotated[str, Option(metavar="FILE[:LAYER]", help="OSM, or any vector file.")]
+# A list, because click would quietly keep the last of several files.
+Reference = Annotated[
+    list[str] | None, Option(metavar="FILE[:LAYER]", help="OSM, or any vector file.", callback=_only_once)
+]
 Osm = Annotated[
     list[str] | None,
     Option(metavar="FILE", help="OSM or any vector file, or `auto` to download. May be repeated."),

@@ -207,7 +207,8 @@ def change(
 @app.command()
 def compare(folder: MapFolder, reference: Reference) -> None:
     """Mark what a finished map has that a layer lacks, and the reverse."""
-    result = mapgen.compare(folder, reference=reference)
+    assert reference
+    result = mapgen.compare(folder, reference=reference[0])
     show_result(result, f"{result.describe()}\nReport: {result.report}")
 
 
@@ -235,7 +236,7 @@ app.command()(export)
 def evaluate(
     folder: MapFolder,
     imagery: Annotated[list[str], Option(metavar="PATH...", help="The imagery on whose ground to score.")],
-    reference: Annotated[str | None, Option(metavar="FILE[:LAYER]", help="OSM, or any vector file.")] = None,
+    reference: Reference = None,
     empty: Annotated[
         bool, Option("--empty", help="No reference: the ground has no buildings or roads.")
     ] = False,
@@ -246,9 +247,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a map against reference labels."""
-    if empty == (reference is not None):
+    if empty == bool(reference):
         raise typer.BadParameter("Give either --reference FILE, or --empty for ground with nothing on it.")
-    scores = mapgen.evaluate(folder, reference=reference, imagery=imagery, ignore=ignore, bands=bands)
+    labels = reference[0] if reference else None
+    scores = mapgen.evaluate(folder, reference=labels, imagery=imagery, ignore=ignore, bands=bands)
     typer.echo(scores.model_dump_json(indent=1) if as_json else scores.describe())
     show_result(scores)
 

@@ -59,6 +59,13 @@ def test_predict_compare_and_evaluate(mapgen, tmp_path):
     assert "5 mapped, 4 new" in told
 
 
+@pytest.mark.parametrize("command", [["compare"], ["evaluate", "--imagery", "naip"]])
+def test_a_second_reference_is_refused_and_not_dropped(mapgen, tmp_path, command):
+    code, _, told = mapgen(*command, "--reference", "houses.shp", "--reference", "roads.shp", tmp_path)
+    assert code == 2
+    assert "It takes one file" in told
+
+
 def test_a_broken_file_is_named_and_the_rest_is_mapped(mapgen, tmp_path):
     write_village(tmp_path / "in" / "good.tif")
     (tmp_path / "in" / "page.tif").write_text("<html>Not found</html>", encoding="utf-8")
