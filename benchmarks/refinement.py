@@ -58,6 +58,7 @@ class Row:
 
 ROWS = {
     "clean": Row(damaged=False, rounds=0),
+    "clean-11": Row(damaged=False, rounds=0, seed=11),
     "plain": Row(rounds=0),
     "plain-converged": Row(rounds=0, after="plain"),
     "oracle": Row(rounds=0, after="plain-converged"),
