@@ -24,6 +24,8 @@ from mapgen.training.validation import Validation
 
 # From this completeness on, additions leave a patch whose map can be shown as an example of a complete one.
 _REPAIRABLE = 0.6
+# A farmstead is labelled or not by chance, so holding back its patch would hold back most of the country.
+_FEW_BUILDINGS = 12
 
 
 class PatchLabels(BaseModel):
@@ -177,9 +179,9 @@ def _targets(
         corrector = Corrector(prediction, alone if plan.second else None, thresholds, plan.settings)
         correction = corrector.correct(given, repaired)
         for kind, decided in correction.classes.items():
-            trust[kind] = float(
-                decided.completeness is None or decided.completeness >= (plan.min_completeness or 0)
-            )
+            is_rural = kind == "building" and decided.decisions <= _FEW_BUILDINGS
+            is_complete = decided.completeness is None or decided.completeness >= (plan.min_completeness or 0)
+            trust[kind] = float(is_rural or is_complete)
         return corrected_targets(given, correction, prediction, trust, plan.heads), trust, correction
     for kind in source.kinds:
         if source.completeness(patch, kind) == "partial":

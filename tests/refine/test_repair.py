@@ -98,11 +98,19 @@ def test_shifted_roads_still_share_their_nodes(repair):
     assert side.coords[0] in list(main.coords)
 
 
-def test_incomplete_ground_is_unknown_for_that_class_alone(repair):
+def test_a_farmstead_is_trained_on_however_few_of_its_roofs_are_labelled(repair):
+    labelling = repair([*HOUSES[:2], *STREETS], min_completeness=0.4)
+    targets = labelling.targets.read(labelling.source.patches[0].key)
+    assert targets[["building", "building_weight"]][193, 196].item() == (255, 255)
+
+
+def test_an_incomplete_town_is_unknown_for_that_class_alone(repair, tmp_path):
+    more = [shapely.box(x, 135, x + 16, 147) for x in (14, 44, 100, 126)]
+    write_village(tmp_path / "imagery" / "town.tif", houses=[*HOUSES, *more])
     labelling = repair([*HOUSES[:2], *STREETS], min_completeness=0.4)
     targets = labelling.targets.read(labelling.source.patches[0].key)
     squares = {square.kind: square.properties for square in RepairedLabels(labelling, 1).completeness()}
-    assert squares["building"] == {"completeness": pytest.approx(2 / 9, abs=0.03), "trusted": False}
+    assert squares["building"] == {"completeness": pytest.approx(2 / 13, abs=0.03), "trusted": False}
     assert squares["road"] == {"completeness": 1, "trusted": True}
     assert not targets["building_weight"].any()
     assert targets["road_weight"].all()
