@@ -12,7 +12,7 @@ imagery:
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:
   init: student-pasted/model
-  teacher: large-model/model
+  teacher: large-adapted/model
   distillation: 0.6
   feature_distillation: 0.7
   hard_example_mining: true
