@@ -94,7 +94,7 @@ Init = Annotated[
 Teacher = Annotated[
     str | None,
     Option(
-        metavar="large|DIR",
+        metavar="small|large|DIR",
         help="A model that corrects the labels and fills their gaps.",
         rich_help_panel=_TRAINING,
     ),

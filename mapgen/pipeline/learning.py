@@ -69,7 +69,9 @@ class LearningStage:
         self.start = load_model(settings.init) if settings.init else model_of(folder, record, record.map)
         _warn_of_unused(recipe)
         defaults = {name: value for name, value in _DEFAULTS.items() if name not in settings.model_fields_set}
-        recipe = recipe.model_copy(update={"training": settings.model_copy(update=defaults), "osm": ()})
+        # The loader and the task would act on these, although the user was told that they have no effect.
+        settings = settings.model_copy(update={**defaults, "pasted_ground_share": 0, "adapt_encoder": False})
+        recipe = recipe.model_copy(update={"training": settings, "osm": ()})
         self._names_imagery = bool(recipe.imagery)
         self.recipe = with_imagery_of(recipe, folder, record, record.map)
 

@@ -64,7 +64,7 @@ class LabellingPlan:
             (own.model.fingerprint(), own.validation.usual) for own in (self.corrector, self.second) if own
         ]
         others = {name: value for name, value in vars(self).items() if name not in ("corrector", "second")}
-        return fingerprint(models, others)
+        return fingerprint(models, others, _FEW_BUILDINGS)
 
 
 @dataclass(frozen=True)

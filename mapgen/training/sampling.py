@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mapgen.distributed.strategy import Strategy
-from mapgen.geo import KINDS
+from mapgen.geo import KINDS, Kind
 from mapgen.model.card import Thresholds
 from mapgen.store.files import write_text
 from mapgen.training.arrays import ArrayFolder, Bytes
@@ -122,18 +122,18 @@ def hardness(
 
     Only complete labels and a teacher can tell. The gaps in partial labels would look like mistakes.
     """
-    patches = [
-        patch
-        for patch in source.patches
-        if not patch.validation and any(source.completeness(patch, kind) != "partial" for kind in KINDS)
-    ]
+
+    def judged_kinds(patch: Patch) -> list[Kind]:
+        return [kind for kind in KINDS if source.completeness(patch, kind) != "partial"]
+
+    patches = [patch for patch in source.patches if not patch.validation and judged_kinds(patch)]
 
     def measure(patch: Patch) -> None:
         if (folder / patch.key).exists():
             return
         found = predictor.predict_patch(source.pixels.read(patch.key), patch.window)
         wanted, wrong = targets.read(patch.key), np.zeros(patch.window.shape, bool)
-        for kind in KINDS:
+        for kind in judged_kinds(patch):
             differs = (found.heads[kind] > 255 * getattr(thresholds, kind)) != (wanted[kind] > 127)
             wrong |= differs & (wanted[weight_name(kind)] > 0)
         write_text(folder / patch.key, str(wrong.mean()))

@@ -130,6 +130,19 @@ def test_mining_draws_what_only_the_teacher_finds_more_often(label, corrector, t
     assert odds(hard_example_mining=True) > 2 * odds()
 
 
+def test_mining_takes_no_gap_in_partial_labels_for_a_mistake(label, corrector, tmp_path):
+    for number in (1, 2, 3):
+        write_village(tmp_path / "imagery" / f"field-{number}.tif", houses=[], west=WEST + 6000 * number)
+    blind = corrector.model.with_card(thresholds=Thresholds(building=1))
+    subsets = everything(tmp_path, roads="unknown")
+    mined, plain = (
+        [chance for _, chance in chances(label(subsets=subsets, hard_example_mining=on), blind, tmp_path)]
+        for on in (True, False)
+    )
+    assert len(plain) > 1
+    assert mined == pytest.approx(plain)
+
+
 def test_a_subset_outside_the_imagery_is_refused(label, tmp_path):
     other = write_village(tmp_path / "other.tif")
     with pytest.raises(InputError, match="subset `farms` has no image"):
