@@ -7,7 +7,7 @@ imagery:
   - country/train/towns
   - country/train/empty
   - country/train/no_buildings
-  # A tenth of these is held out, to compare the student with its teacher on large roofs.
+  # A tenth of these is left out of this step, to compare the student with its teacher on large roofs.
   - country/train/unlabelled/*[1-9].tif
 osm: [california/osm.osm.pbf, massachusetts/osm.osm.pbf, country/labels.osm.pbf]
 training:

@@ -16,6 +16,7 @@ training:
   distillation: 0
   rounds: 1
   steps: 1800
+  # Fine-tuning uses 0.3 of it.
   learning_rate: 0.005
   seed: 1
   augmentation: 0.6
